@@ -1,0 +1,42 @@
+defaults:
+  - _self_
+  - features: dense_sift
+  - method: tlrisk
+  - data: toy
+  - dissimilarity: ncos
+  - loss: squared
+  - solver: cg
+  - command
+
+# Every method's settings are declared here, so that one sweep can cross methods and settings.
+# A method is given the ones that it takes.
+method:
+  bridge: relevant      # a task's bridge rows: those that hold its keywords, or all
+  svm_cost: 10.0        # LibSVM's C
+  rank: 20              # htlic, pca: g
+  tradeoff: 0.85        # htlic: lambda, the weight of G against F
+  penalty: 1.0          # htlic: gamma
+  start: spectral       # htlic: spectral or random
+  max_iterations: 100   # htlic
+  tolerance: 1.0e-5     # htlic: the relative decrease at which a task stops
+  target_weight: 1.0    # tlrisk: lambda, the weight of the labelled target instances
+  words_per_class: 10   # tlrisk: source words kept by information gain; null keeps all
+  images_per_word: null # tlrisk: K
+  prior: null           # tlrisk: weights by class, as in '+method.prior={dog:1.1}'
+  neighbours: 100       # tag
+  folds: 5              # lowerbound
+
+protocol:
+  shots: 3              # labelled instances per class
+  total_shots: null     # labelled instances per task, in place of shots
+  repeats: 30
+  ways: 2               # classes per task, or all
+
+text:
+  weighting: tfidf      # tfidf or counts
+  stop_words: true
+  min_count: 2
+
+seed: 0
+device: auto            # auto, cpu, cuda or cuda:N
+cache_dir: ${oc.env:HTL_CACHE_DIR,null}  # null is the user's cache folder

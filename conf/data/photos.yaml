@@ -1,0 +1,10 @@
+_target_: htl.data.Photos
+root: null
+target: null    # ROOT/target/<label>/*.jpg
+bridge: null    # ROOT/bridge.csv: image,text
+source: null    # ROOT/source.csv: label,text
+corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
+keywords: null  # ROOT/keywords.csv: label,keywords
+bridge_kind: tagged_targets  # or paired, which reads a caption as a document
+source_language: english
+encoding: utf-8-sig

@@ -1,0 +1,19 @@
+# @package _global_
+data:
+  _target_: htl.data.Texts
+  root: null
+  target: null    # ROOT/target.csv: label,text
+  bridge: null    # ROOT/bridge.csv: source,target
+  source: null    # ROOT/source.csv: label,text
+  corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
+  keywords: null  # ROOT/keywords.csv: label,keywords
+  bridge_kind: dictionary  # dictionary, paired, tagged_targets or tagged_sources
+  source_language: english
+  target_language: ???
+  encoding: utf-8-sig
+
+# The settings of Dai et al.'s cross-language experiment.
+method:
+  bridge: all
+  target_weight: 0.0625
+  words_per_class: null

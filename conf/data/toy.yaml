@@ -1,0 +1,2 @@
+# Synthetic pictures, tags and documents, drawn into the cache.
+_target_: htl.data.Toy

@@ -1,0 +1,2 @@
+_target_: htl.translation.KL
+smoothing: 0.1

@@ -1,0 +1,12 @@
+_target_: htl.features.VisualWords
+descriptor:
+  _target_: htl.features.sift.DenseSIFT
+  cell: 8
+  stride: 4
+  min_contrast: 0.001
+words: 512
+longer_side: 192
+sample: 100000  # descriptors that the codebook is fitted on
+iterations: 20  # of k-means
+seed: 0
+scaling: sqrt   # for the SVM-based methods: sqrt, unit or none

@@ -1,0 +1,3 @@
+_target_: htl.factorization.ConjugateGradient
+max_steps: 50
+tolerance: 1.0e-3

@@ -1,0 +1,36 @@
+"""A command line as people type it, in the form that Hydra's parser needs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_PATH_KEYS = re.compile(
+    r"data\.(root|target|bridge|source|corpus|keywords)|cache_dir|hydra\.(run|sweep)\.dir"
+)
+
+
+def for_hydra(arguments: Sequence[str]) -> list[str]:
+    """Overrides first, as Hydra refuses a flag between two, and with paths in quotes.
+
+    >>> for_hydra(["data.root=Bäume (2)", "-m", "seed=1,2"])
+    ["data.root='Bäume (2)'", 'seed=1,2', '-m']
+    """
+    overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
+    flags = [word for word in arguments if word not in overrides]
+    return [*map(_quote_paths, overrides), *flags]
+
+
+def _quote_paths(override: str) -> str:
+    key, _, value = override.partition("=")
+    if not _PATH_KEYS.fullmatch(key) or value in ("", "null") or value.startswith(("'", '"')):
+        return override
+    # Commas make a sweep, unless they are part of a path that exists.
+    whole = "," not in value or "${" in value or Path(value).expanduser().exists()
+    return f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
+
+
+def _quoted(path: str) -> str:
+    expanded = str(Path(path).expanduser()) if path.startswith("~/") else path
+    # Hydra wants backslashes doubled before a quote, and only there.
+    escaped = re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + (found[2] and "\\'"), expanded)
+    return f"'{escaped}'"

@@ -1,0 +1,98 @@
+"""From the config to objects. The only module that resolves a ``_target_``."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import get_object
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from htl.cache import Cache
+from htl.data import DataSet, Toy
+from htl.errors import InputError, SettingError, check_seed
+from htl.evaluation import Protocol
+from htl.features import TextFeatures, VisualWords
+from htl.methods import Method, Orig
+
+Settings = dict[str, Any]
+
+
+@dataclass
+class Components:
+    data: DataSet[Any] | Toy
+    images: VisualWords
+    text: TextFeatures
+    method: Method[Any]
+    baseline: Orig
+    protocol: Protocol
+    cache: Cache
+
+
+def resolve(config: DictConfig) -> Settings:
+    """The config as plain values."""
+    try:
+        settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key} must be set") from error
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    return settings
+
+
+def build_components(settings: Settings) -> Components:
+    seed, directory = settings["seed"], settings["cache_dir"]
+    check_seed(seed)
+    store = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
+    # A method takes what it has a parameter for, from the keys that all methods share.
+    shared = {key: value for key, value in settings["method"].items() if key in _shared_keys()}
+    own = {key: value for key, value in settings["method"].items() if key not in shared}
+    for group in ("dissimilarity", "loss", "solver"):
+        shared[group] = _build(group, settings[group])
+    return Components(
+        data=_build("data", settings["data"], cache=store),
+        images=_build("features", settings["features"]),
+        text=_call("text", TextFeatures, settings["text"]),
+        method=_build("method", own, seed=seed, **shared),
+        baseline=_call("method", Orig, {}, **shared),
+        protocol=_call("protocol", Protocol, settings["protocol"], seed=seed),
+        cache=store,
+    )
+
+
+@cache
+def _shared_keys() -> frozenset[str]:
+    base = OmegaConf.create(files("htl.conf").joinpath("config.yaml").read_text("utf-8"))
+    return frozenset(base.method)
+
+
+def _build(group: str, node: Any, **offered: Any) -> Any:
+    """The object that a node's ``_target_`` names, built from its other keys."""
+    if not isinstance(node, dict) or "_target_" not in node:
+        return node
+    try:
+        target = get_object(node["_target_"])
+    except (ImportError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise InputError(f"{group}: cannot import {node['_target_']}: {cause}") from error
+    given = {key: _build(f"{group}.{key}", node[key]) for key in node if key != "_target_"}
+    return _call(group, target, given, **offered)
+
+
+def _call(group: str, target: Any, given: Settings, **offered: Any) -> Any:
+    """Call with all that is given, and with what the target has a parameter for of the offered."""
+    signature = inspect.signature(target)
+    arguments = {
+        key: value for key, value in offered.items() if key in signature.parameters
+    } | given
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"{group}: {target.__name__} {error}") from error
+    try:
+        return target(**arguments)
+    except SettingError as error:
+        raise InputError(f"{group}.{error}") from error

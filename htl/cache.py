@@ -1,0 +1,90 @@
+"""Results on disk, named by what they were computed from."""
+
+import hashlib
+import json
+import pickle
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from htl.errors import InputError
+
+Value = TypeVar("Value")
+
+
+def digest(key: object) -> str:
+    """A name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@cache
+def code_version(*packages: str) -> list[str]:
+    """Changes with the code that reads and extracts, or with the version of a named package."""
+    here = Path(__file__).parent
+    files = sorted([*here.glob("*.py"), *here.glob("data/*.py"), *here.glob("features/*.py")])
+    own = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return [own, *map(version, packages)]
+
+
+@dataclass(frozen=True)
+class Cache:
+    """An entry appears whole or not at all, and processes that want the same one build it once."""
+
+    directory: Path = field(default_factory=lambda: user_cache_path("htl"))
+
+    def fetch(self, kind: str, key: object, build: Callable[[], Value]) -> Value:
+        """The entry's tensors, lists and dictionaries, on the CPU. A damaged entry is rebuilt."""
+        path = self.directory / kind / f"{digest(key)}.pt"
+        if (value := _load(path)) is None:
+            with self._building(path) as partial:
+                if (value := _load(path)) is None:
+                    value = build()
+                    with partial.open("wb") as file:
+                        torch.save(value, file)
+                    partial.replace(path)
+        return value
+
+    def folder(self, kind: str, key: object, build: Callable[[Path], None]) -> Path:
+        """A folder that ``build`` has filled."""
+        path = self.directory / kind / digest(key)
+        if not path.is_dir():
+            with self._building(path) as partial:
+                if not path.is_dir():
+                    shutil.rmtree(partial, ignore_errors=True)
+                    partial.mkdir()
+                    build(partial)
+                    partial.rename(path)
+        return path
+
+    @contextmanager
+    def _building(self, path: Path) -> Iterator[Path]:
+        """Holds the entry's lock, and yields where to write before renaming."""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                yield path.with_suffix(".partial")
+        except OSError as error:
+            cause = error.strerror or error
+            raise InputError(f"cannot write to cache_dir {self.directory}: {cause}") from error
+
+
+def _load(path: Path) -> Any:
+    damage = (OSError, EOFError, ValueError, RuntimeError, zlib.error)
+    with suppress(*damage, zipfile.BadZipFile, pickle.UnpicklingError):
+        # torch writes checksums, but does not verify them.
+        with zipfile.ZipFile(path) as archive:
+            intact = archive.testzip() is None
+        if intact:
+            return torch.load(path, map_location="cpu", weights_only=True)
+    return None

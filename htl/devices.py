@@ -1,0 +1,54 @@
+"""Choosing a device, sizing work to fit it, and random numbers that agree across devices."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from htl.errors import InputError
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """``auto`` (CUDA when there is one), ``cpu``, ``cuda`` or ``cuda:N``."""
+    name = str(name)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError(f"device={name}, but PyTorch sees no CUDA device; use device=cpu")
+    index = int(name.partition(":")[2] or torch.cuda.current_device())
+    if index >= torch.cuda.device_count():
+        raise InputError(f"device={name}, but the last is cuda:{torch.cuda.device_count() - 1}")
+    return torch.device("cuda", index)
+
+
+def memory_budget(device: torch.device) -> int:
+    """How many numbers a batch of tasks may hold: 512 MB of floats, or an eighth of a GPU."""
+    if device.type == "cuda":
+        return min(2**30, torch.cuda.get_device_properties(device).total_memory // 32)
+    return 2**27
+
+
+def block_budget(device: torch.device) -> int:
+    """How many numbers a temporary may hold. A CPU is fastest on blocks that stay in its cache."""
+    return memory_budget(device) // (8 if device.type == "cuda" else 64)
+
+
+def spans(count: int, cost: int, budget: int) -> Iterator[slice]:
+    """Split ``count`` items of ``cost`` numbers each into runs within ``budget``, of at least one.
+
+    >>> list(spans(5, cost=10, budget=30))
+    [slice(0, 3, None), slice(3, 5, None)]
+    """
+    size = max(1, budget // max(1, cost))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def uniform(shape: tuple[int, ...], *seed: object, device: torch.device) -> Tensor:
+    """Float64 draws from [0, 1) that depend on ``seed`` alone: not on device or global state."""
+    digest = hashlib.sha256(repr(seed).encode()).digest()
+    generator = torch.Generator("cpu").manual_seed(int.from_bytes(digest[:7]))
+    return torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu").to(device)

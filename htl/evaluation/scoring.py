@@ -1,0 +1,129 @@
+"""Running a method on episodes, in batches that fit memory."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from htl.devices import memory_budget, spans
+from htl.errors import InputError
+from htl.evaluation.episodes import Episodes, Protocol
+from htl.methods.base import Labelled, Method
+from htl.monitor import monitor
+from htl.problem import Problem
+from htl.sparse import pack, take
+
+
+@dataclass
+class Evaluation:
+    tasks: list[tuple[str, ...]]
+    """Each task's class names."""
+    accuracies: Tensor
+    """(tasks, repeats), from 0 to 1, float64."""
+
+    @property
+    def accuracy(self) -> float:
+        """The mean over episodes."""
+        return float(self.accuracies.mean())
+
+    @property
+    def accuracy_std(self) -> float:
+        """The standard deviation over episodes, which is not the error of the mean."""
+        return float(self.accuracies.std(correction=0))
+
+
+def check_fits(method: Method[Any], protocol: Protocol) -> None:
+    if method.needs_labels and not protocol.has_labels:
+        raise InputError(f"{type(method).__name__} needs protocol.shots of at least 1")
+
+
+def evaluate(
+    method: Method[Any], problem: Problem, labels: Tensor, protocol: Protocol | None = None
+) -> Evaluation:
+    """The method's accuracy on every episode, given the target's labels (n,)."""
+    protocol = protocol or Protocol()
+    check_fits(method, protocol)
+    problem.check_labels("labels", labels, problem.target.shape[0])
+    labels = labels.to(problem.device)
+    sizes = torch.bincount(labels).tolist()
+    tasks = protocol.tasks(problem.classes, sizes)
+    if method.cross_validation and min(sizes) < 2:
+        raise InputError("cross-validation needs at least 2 instances of each class")
+    ways = len(tasks[0])
+    instances = sum(sorted(sizes)[-ways:])
+    cost = method.footprint(problem, instances, ways)
+    cost += protocol.repeats * _episode_cost(problem, instances, ways)
+    accuracies = []
+    with monitor().progress(f"{type(method).__name__} tasks", len(tasks)) as advance:
+        for span in spans(len(tasks), cost, memory_budget(problem.device)):
+            batch = torch.tensor(tasks[span], device=problem.device)
+            episodes = protocol.draw(problem.classes, labels, batch)
+            if method.cross_validation:
+                predictions = _cross_validate(method, problem, episodes, protocol)
+            else:
+                predictions = predict(method, problem, episodes)
+            correct = (predictions == episodes.labels[:, None, :]) & episodes.testing
+            accuracies.append(correct.sum(-1).double() / episodes.testing.sum(-1))
+            advance(len(batch))
+    names = [tuple(problem.classes[position] for position in task) for task in tasks]
+    return Evaluation(names, torch.cat(accuracies))
+
+
+def _heads(ways: int) -> int:
+    """At most how many weight vectors an episode's predictor holds."""
+    return max(ways, math.comb(ways, 2))
+
+
+def _episode_cost(problem: Problem, instances: int, ways: int) -> int:
+    return 3 * _heads(ways) * (problem.target.shape[1] + instances)
+
+
+@torch.no_grad()
+def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor:
+    """Each episode's class for each of the task's instances, (tasks, repeats, m).
+
+    The method is handed the labels of ``episodes.training``, and no others.
+    """
+    (tasks, repeats, instances), ways = episodes.training.shape, episodes.tasks.shape[1]
+    budget = memory_budget(problem.device)
+    with monitor().stage("prepare"):
+        state = method.prepare(problem, episodes.tasks)
+    predictions = episodes.labels.new_empty(tasks, repeats, instances)
+    for some in spans(repeats, tasks * _episode_cost(problem, instances, ways), budget):
+        with monitor().stage("fit"):
+            predictor = method.fit(state, _labelled(problem, episodes, some))
+        row_cost = tasks * (some.stop - some.start) * 4 * _heads(ways)
+        row_cost += tasks * method.footprint(problem, instances, ways) // instances
+        with monitor().stage("predict"):
+            for rows in spans(instances, row_cost, 2 * budget):
+                scores = predictor.scores(take(problem.target, episodes.members[:, rows]))
+                if not scores.isfinite().all():
+                    raise InputError(f"{type(method).__name__} gave scores that are not finite")
+                predictions[:, some, rows] = scores.argmax(-1)
+    return predictions
+
+
+def _labelled(problem: Problem, episodes: Episodes, repeats: slice) -> Labelled:
+    training = episodes.training[:, repeats]
+    pool = pack(training.any(1))
+    labels = torch.where(training, episodes.labels[:, None, :], -1)
+    labels = labels.take_along_dim(pool.clamp_min(0)[:, None, :], dim=-1)
+    rows = episodes.members.gather(1, pool.clamp_min(0)).masked_fill(pool < 0, -1)
+    return Labelled(
+        take(problem.target, rows),
+        labels.masked_fill((pool < 0)[:, None, :], -1),
+        episodes.tasks.shape[1],
+    )
+
+
+def _cross_validate(
+    method: Method[Any], problem: Problem, episodes: Episodes, protocol: Protocol
+) -> Tensor:
+    """(tasks, 1, m): each instance's class from the model that was trained without its fold."""
+    count = method.cross_validation or 1
+    folds = protocol.folds(problem.classes, episodes, count)[:, None, :]
+    training = folds != torch.arange(count, device=folds.device)[:, None]
+    by_fold = replace(episodes, training=training & (episodes.members >= 0)[:, None, :])
+    return predict(method, problem, by_fold).gather(1, folds)

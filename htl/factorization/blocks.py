@@ -1,0 +1,66 @@
+"""The problem that a solver sees: the objective in one factor, with all others fixed."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from htl.factorization.factors import Factor
+from htl.factorization.terms import Quadratic, Term
+from htl.linalg import cross_moment
+from htl.sparse import reciprocal
+
+
+class Block(ABC):
+    objective: Term
+    start: Tensor
+
+    @abstractmethod
+    def commit(self, x: Tensor, tasks: Tensor) -> None:
+        """Move the factor to the solver's point ``x``, for the tasks of a mask (tasks,)."""
+
+
+class PlainBlock(Block):
+    """The variable is the factor itself."""
+
+    def __init__(self, factor: Factor, objective: Term) -> None:
+        self.factor, self.objective, self.start = factor, objective, factor.value.detach()
+
+    def commit(self, x: Tensor, tasks: Tensor) -> None:
+        self.factor.assign(torch.where(tasks[:, None, None], x, self.start))
+
+
+class QuadraticBlock(Block):
+    """``-2 <linear, X> + <hessian, X.mT @ X>``, reduced to a variable of rank-by-rank size.
+
+    The gradient at X is -2 R, with ``R = linear - X @ hessian``. Every later gradient, and the
+    step to the minimum, is R times a rank-by-rank matrix. So a solver works in an orthonormal
+    basis of R's columns, and takes the steps that it would take on X at a cost that does not
+    depend on X's height. The columns are also scaled to unit curvature (Jacobi preconditioning).
+    """
+
+    objective: Quadratic
+
+    def __init__(self, factor: Factor, linear: Tensor, hessian: Tensor) -> None:
+        self.factor = factor
+        self.residual = torch.baddbmm(linear, factor.value, hessian.to(linear.dtype), alpha=-1)
+        self.metric = factor.metric(self.residual)
+        # Without a penalty the hessian can be singular. Damping at the level of rounding keeps
+        # noise from growing along its null space, and can only shorten a step.
+        eps, curvatures = torch.finfo(linear.dtype).eps, torch.linalg.eigvalsh(hessian)
+        hessian = hessian.clone()
+        diagonal = hessian.diagonal(dim1=1, dim2=2)
+        diagonal += 8 * torch.maximum(eps * curvatures[:, -1:], -curvatures[:, :1])
+        self.scales = reciprocal(diagonal).sqrt()
+        scaling = self.scales[:, :, None] * self.scales[:, None, :]
+        values, axes = torch.linalg.eigh(cross_moment(self.residual, self.metric) * scaling)
+        floor = eps * values[:, -1:].clamp_min(0)
+        lengths = values.clamp_min(floor).sqrt()
+        self.basis = axes * reciprocal(lengths)[:, None, :]
+        self.objective = Quadratic(0.0, lengths[:, :, None] * axes.mT, hessian * scaling)
+        self.start = torch.zeros_like(hessian)
+
+    def commit(self, x: Tensor, tasks: Tensor) -> None:
+        mixing = self.scales[:, :, None] * (self.basis @ x) * self.scales[:, None, :]
+        mixing = (mixing * tasks[:, None, None]).to(self.residual.dtype)
+        self.factor.add(self.residual, self.metric, mixing)

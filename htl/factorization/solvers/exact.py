@@ -1,0 +1,31 @@
+"""Each block in closed form: alternating least squares."""
+
+import torch
+from torch import Tensor
+
+from htl.errors import InputError
+from htl.factorization.blocks import Block
+from htl.factorization.losses import is_squared
+from htl.factorization.model import Factorization
+from htl.factorization.solvers.base import Point, Solver
+from htl.factorization.terms import Quadratic
+
+
+class Exact(Solver[Point]):
+    def check(self, model: Factorization) -> None:
+        for relation in model.relations:
+            if not is_squared(relation.loss):
+                raise InputError(
+                    f"solver=exact needs the squared loss, and {relation.name} has "
+                    f"{type(relation.loss).__name__}; use solver=cg"
+                )
+
+    def init(self, block: Block, active: Tensor) -> Point:
+        return Point(block.start, done=~active, stalled=torch.zeros_like(active))
+
+    def step(self, block: Block, state: Point) -> Point:
+        objective = block.objective
+        assert isinstance(objective, Quadratic)
+        # The pseudo-inverse, because the hessian is zero when a weight and a penalty are.
+        x = objective.linear @ torch.linalg.pinv(objective.hessian, rtol=1e-10, hermitian=True)
+        return Point(x, torch.ones_like(state.done), state.stalled)

@@ -1,0 +1,63 @@
+"""Running the Lightning module without noise, files or side effects."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+
+from htl.factorization.module import CMF
+from htl.monitor import monitor
+
+
+class _MonitorLogger(Logger):
+    """Hands Lightning's metrics to whoever listens."""
+
+    name = "htl"
+    version = 0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._write = monitor().curves("cmf")
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self._write(metrics, step or 0)
+
+    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+        """The run's settings are recorded by its caller."""
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Without Lightning's banner, and its advice on accelerators and data loaders."""
+    log = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\.")
+            yield
+    finally:
+        log.setLevel(level)
+
+
+def train(module: CMF, max_iterations: int) -> None:
+    """Fit on the device that the matrices are on, and leave the factors there."""
+    device = module.active.device
+    with _quiet():
+        Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            max_epochs=max_iterations,
+            logger=_MonitorLogger(),
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            # One process, even inside a SLURM or MPI job.
+            plugins=[LightningEnvironment()],
+        ).fit(module)
+    module.to(device)  # Lightning ends by moving it to the CPU.

@@ -1,0 +1,7 @@
+"""From records to the matrices of a `Problem`."""
+
+from htl.features.build import build_problem
+from htl.features.visual_words import VisualWords
+from htl.features.weighting import TextFeatures
+
+__all__ = ["TextFeatures", "VisualWords", "build_problem"]

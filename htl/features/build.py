@@ -1,0 +1,108 @@
+"""Assembling a `Problem` from records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from htl.cache import Cache
+from htl.data import Records
+from htl.data.images import Photo
+from htl.devices import choose_device
+from htl.errors import InputError
+from htl.features.documents import Reader, binary
+from htl.features.visual_words import VisualWords
+from htl.features.weighting import TextFeatures
+from htl.features.words import Analyzer
+from htl.monitor import monitor
+from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
+from htl.sparse import Matrix, row_sums
+
+
+def build_problem(
+    records: Records[Any],
+    *,
+    images: VisualWords | None = None,
+    text: TextFeatures | None = None,
+    device: str | torch.device = "auto",
+    cache: Cache | None = None,
+) -> tuple[Problem, Tensor]:
+    """The problem, with the roles that were read, and apart from it the target's labels (n,)."""
+    images, text = images or VisualWords(), text or TextFeatures()
+    device, cache = choose_device(device), cache or Cache()
+    reader = Reader(Analyzer(records.source_language, text.stop_words), cache, device)
+    # Text first: it is quick, and so are its errors.
+    tags = source = corpus = matches = None
+    if records.keywords:
+        vocabulary, tags, matches = _source_side(records, text, reader)
+        if records.source:
+            source = _labelled_source(records, vocabulary, text, reader)
+        if records.corpus is not None:
+            corpus = reader.occurrences(records.corpus, vocabulary)
+            if not len(corpus.values):
+                raise InputError(f"no word of the bridge occurs in {records.corpus.path}")
+    if records.target_language is None:
+        target, *other_side = _photographs(records, images, cache, device)
+    else:
+        analyzer = Analyzer(records.target_language, text.stop_words)
+        target, *other_side = _documents(records, text, Reader(analyzer, cache, device))
+    if empty := int((row_sums(target) == 0).sum()):
+        monitor().note(f"{empty} target instances have no features.")
+    bridge = None if tags is None else Bridge(other_side[0], tags, records.bridge_kind, matches)
+    scaling = images.scaling if records.target_language is None else "unit"
+    problem = Problem(records.classes, target, bridge, source, corpus, scaling)
+    return problem, torch.tensor(records.labels, device=device)
+
+
+def _source_side(
+    records: Records[Any], text: TextFeatures, reader: Reader
+) -> tuple[list[str], Matrix, Tensor]:
+    """The bridge's source words, its matrix T over them, and which rows match which class."""
+    counts = reader.count(records.bridge_source)
+    least = 1 if records.bridge_kind == "dictionary" else text.min_count
+    if not (vocabulary := counts.frequent(least)):
+        raise InputError(
+            f"no source word is in {least} or more rows of the bridge (text.min_count)"
+        )
+    weigh = text.weigh if holds_source_instances(records.bridge_kind) else binary
+    return vocabulary, weigh(counts.over(vocabulary)), reader.matches(counts, records.keywords)
+
+
+def _labelled_source(
+    records: Records[Any], vocabulary: Sequence[str], text: TextFeatures, reader: Reader
+) -> Source:
+    counts = reader.count(records.source)
+    weights = text.weigh(counts.matrix)
+    documents = counts.over(vocabulary, weights)
+    if not len(documents.values):
+        raise InputError("the source documents share no word with the bridge")
+    labels = torch.tensor(records.source_labels, device=reader.device)
+    return Source(documents, labels, (row_sums(weights) - row_sums(documents)).clamp_min(0))
+
+
+def _photographs(
+    records: Records[Photo], images: VisualWords, cache: Cache, device: torch.device
+) -> Sequence[Matrix]:
+    """The target and, where a method reads it, the bridge's Z."""
+    if not records.bridge_target:
+        monitor().note("Without a bridge, the codebook is fitted on the unlabelled target images.")
+    groups = [records.target, records.bridge_target] if records.keywords else [records.target]
+    return images.extract(groups, records.bridge_target or records.target, cache, device)
+
+
+def _documents(records: Records[str], text: TextFeatures, reader: Reader) -> Sequence[Matrix]:
+    """The target and, where a method reads it, the bridge's Z, over the target's vocabulary."""
+    counts = reader.count(records.target)
+    if not (vocabulary := counts.frequent(text.min_count)):
+        raise InputError(
+            f"no word is in {text.min_count} or more target documents (text.min_count)"
+        )
+    target = counts.over(vocabulary)
+    if not records.keywords:
+        return [text.weigh(target)]
+    side = reader.count(records.bridge_target).over(vocabulary)
+    if not len(side.values):
+        raise InputError("the target documents share no word with the bridge's target column")
+    is_weighted = holds_target_instances(records.bridge_kind)
+    return [text.weigh(target), text.weigh(side, target) if is_weighted else binary(side)]

@@ -1,0 +1,41 @@
+"""k-means, and the assignment of descriptors to visual words."""
+
+import torch
+from torch import Tensor
+
+from htl.devices import block_budget, spans, uniform
+from htl.linalg import linear
+from htl.monitor import monitor
+from htl.sparse import Sparse
+
+
+def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """Each point's nearest centre (n,), and how near: (|point|^2 - squared distance) / 2."""
+    bias = centres.square().sum(1) / -2
+    index = points.new_empty(len(points), dtype=torch.int64)
+    closeness = points.new_empty(len(points))
+    for span in spans(len(points), len(centres), block_budget(points.device)):
+        torch.max(linear(points[span], centres, bias), dim=1, out=(closeness[span], index[span]))
+    return index, closeness
+
+
+def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
+    """Lloyd's algorithm, from ``count`` random points of (n, d)."""
+    numbers = torch.arange(len(points), device=points.device)
+    ones, half_lengths = points.new_ones(len(points)), points.square().sum(1) / 2
+    centres = points[
+        uniform((len(points),), seed, "kmeans", device=points.device).argsort()[:count]
+    ]
+    with monitor().progress("Codebook iterations", iterations) as advance:
+        for _ in range(iterations):
+            index, closeness = nearest(points, centres)
+            # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
+            members = Sparse.from_entries(index, numbers, ones, (count, len(points)))
+            sizes = members.offsets.diff()
+            centres = (members @ points) / sizes.clamp_min(1)[:, None]
+            # An empty cluster starts again at one of the points that are served worst.
+            worst = (half_lengths - closeness).topk(count).indices
+            spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
+            centres = torch.where(sizes[:, None] > 0, centres, spares)
+            advance(1)
+    return centres

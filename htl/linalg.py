@@ -1,0 +1,59 @@
+"""Dense kernels that several methods share."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from htl.devices import uniform
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``rows @ weight.T + bias`` for large rows (n, d) and weight (k, d)."""
+    if rows.is_cuda or rows.dtype != torch.float32 or not len(rows):
+        return F.linear(rows, weight, bias)
+    # A 1x1 convolution is the same product through oneDNN, which is up to three times faster
+    # than torch's BLAS on processors that the latter is not tuned for.
+    pixels = rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
+    return F.conv2d(pixels, weight[:, :, None, None], bias)[0, :, :, 0].T
+
+
+def cross_moment(left: Tensor, right: Tensor) -> Tensor:
+    """``left.mT @ right`` in float64, for small matrices that later enter a difference."""
+    wide = left.double()
+    return wide.mT @ (wide if right is left else right.double())
+
+
+def _orthonormal(vectors: Tensor) -> Tensor:
+    """An orthonormal basis of the columns' span, with zero columns where their rank runs out.
+
+    Goes through the Gram matrix because batched QR is a loop over the batch on CUDA.
+    """
+    values, axes = torch.linalg.eigh(cross_moment(vectors, vectors))
+    resolution = max(torch.finfo(vectors.dtype).eps ** 2, torch.finfo(torch.float64).eps)
+    scales = torch.where(values > 16 * resolution * values[..., -1:], values.rsqrt(), 0)
+    return vectors @ (axes * scales[..., None, :]).to(vectors.dtype)
+
+
+def top_eigenvectors(
+    operator: Callable[[Tensor], Tensor],
+    size: int,
+    count: int,
+    *,
+    iterations: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Tensor:
+    """The leading eigenvectors (B, size, count) of a batch of positive semi-definite operators.
+
+    Subspace iteration from one fixed start, so that a result does not depend on its batch.
+    ``operator`` maps (1 or B, size, k) to (B, size, k). Columns past its rank are zero.
+    """
+    width = min(size, count + 10)
+    basis = (uniform((1, size, width), "subspace", device=device) - 0.5).to(dtype)
+    for _ in range(iterations):
+        basis = _orthonormal(operator(basis))
+    _, axes = torch.linalg.eigh(cross_moment(basis, operator(basis)))
+    leading = basis @ axes.flip(-1)[..., :count].to(dtype)
+    return F.pad(leading, (0, count - leading.shape[-1]))

@@ -1,0 +1,73 @@
+"""A method's three steps: prepare without labels, fit a batch of episodes, score instances."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from torch import Tensor
+
+from htl.problem import Problem, Selection
+from htl.sparse import Matrix, row_cost
+
+State = TypeVar("State")
+
+
+@dataclass
+class Labelled:
+    """The training sets of a batch of episodes. A task's episodes draw on one pool of rows."""
+
+    instances: Matrix
+    """(tasks, p, d)."""
+    labels: Tensor
+    """(tasks, episodes, p): a position among the task's classes, or -1 outside the episode."""
+    ways: int
+
+
+class Predictor(ABC):
+    @abstractmethod
+    def scores(self, instances: Matrix) -> Tensor:
+        """From (tasks, m, d) to (tasks, episodes, m, ways). The first highest score wins."""
+
+
+class Method(ABC, Generic[State]):
+    @property
+    def roles(self) -> frozenset[str]:
+        """Which of ``bridge``, ``source`` and ``corpus`` the method reads."""
+        return frozenset()
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether an episode must hold a labelled instance of each class."""
+        return True
+
+    @property
+    def cross_validation(self) -> int | None:
+        """For a reference that trains on other folds of the test instances: how many folds."""
+        return None
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        """Roughly how many floats one task takes, which decides the size of a batch."""
+        return 2 * instances * row_cost(problem.target)
+
+    @abstractmethod
+    def prepare(self, problem: Problem, tasks: Tensor) -> State:
+        """The work that needs no target labels, for tasks given as classes (tasks, ways)."""
+
+    @abstractmethod
+    def fit(self, state: State, labelled: Labelled) -> Predictor: ...
+
+
+def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:
+    """At most how many bridge rows a task reads."""
+    bridge = problem.need_bridge()
+    if selection == "all" or bridge.matches is None:
+        return bridge.target.shape[0]
+    return min(bridge.target.shape[0], int(bridge.matches.sum(1).topk(ways).values.sum()))
+
+
+def bridge_footprint(problem: Problem, ways: int, selection: Selection, columns: int) -> int:
+    """The floats of a task's own bridge rows, and of ``columns`` vectors in each of its spaces."""
+    bridge = problem.need_bridge()
+    height = bridge_height(problem, ways, selection)
+    copies = 0 if selection == "all" else row_cost(bridge.target) + row_cost(bridge.source)
+    return height * copies + columns * (height + bridge.target.shape[1] + bridge.source.shape[1])

@@ -1,0 +1,124 @@
+"""The dual of LibSVM's C-SVC, for a batch of small problems at once.
+
+A primal-dual interior-point method (Mehrotra's predictor and corrector) in float64. Its number of
+iterations hardly depends on the kernel's conditioning, where coordinate methods such as SMO crawl
+on nearly collinear features.
+"""
+
+import torch
+from torch import Tensor
+
+from htl.sparse import reciprocal
+
+_MOST_ITERATIONS = 60
+_TOLERANCE = 1e-8
+_STEP_FRACTION = 0.95
+
+
+def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tensor]:
+    """Minimise ``|w|^2 / 2 + cost * sum(hinge)`` with an unpenalised bias.
+
+    Args:
+        kernel: (problems, n, n), float64.
+        signs: (problems, n): 1 or -1, and 0 for padding. Each problem has both signs.
+
+    Returns:
+        The coefficients (problems, n), with ``w = coefficients @ x``, and the biases (problems,).
+    """
+    used = signs.abs()
+    count = used.sum(1, keepdim=True)
+    # The solution does not change when the instances are shifted, or scaled along with the cost.
+    means = _times(kernel, used) / count
+    centred = kernel - means[:, :, None] - (means - (means * used).sum(1, True) / count)[:, None, :]
+    scale = (centred.diagonal(dim1=1, dim2=2) * used).sum(1, keepdim=True) / count
+    magnitude = (kernel.diagonal(dim1=1, dim2=2) * used).amax(1, keepdim=True)
+    distinct = scale > 1e-14 * magnitude
+    scale = torch.where(distinct, scale, 1)
+    quadratic = centred.mul_((signs * distinct / scale)[:, :, None]).mul_(signs[:, None, :])
+    coefficients = _interior_point(quadratic, signs, cost * scale) * signs * distinct / scale
+    coefficients -= used * coefficients.sum(1, keepdim=True) / count
+    return coefficients, _bias(_times(kernel, coefficients), signs)
+
+
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """The product for symmetric matrices."""
+    return (vectors[:, None, :] @ matrices)[:, 0]
+
+
+def _bias(decisions: Tensor, signs: Tensor) -> Tensor:
+    """The bias of least hinge loss. Where an interval is as good, its middle, as in LibSVM."""
+    kinks = (signs - decisions).masked_fill(signs == 0, torch.inf).sort(1).values
+    positives = (signs > 0).sum(1, keepdim=True)
+    return kinks.gather(1, torch.cat([positives - 1, positives], dim=1)).mean(1)
+
+
+def _interior_point(quadratic: Tensor, signs: Tensor, upper: Tensor) -> Tensor:
+    """Minimise ``a Q a / 2 - sum(a)`` over ``0 <= a <= upper`` with ``signs @ a = 0``."""
+    used = signs.abs()
+    count = used.sum(1, keepdim=True)
+    alpha = (upper / 2).clamp_max(1).expand_as(signs)
+    # Axis 0 is the two bounds: the distances from them, and their multipliers.
+    slacks = torch.stack([alpha, upper - alpha])
+    duals = alpha / slacks
+    bias = torch.zeros_like(count)
+    infeasibility = torch.ones_like(count)
+    for _ in range(_MOST_ITERATIONS):
+        gap = (slacks * duals * used).sum((0, 2))[:, None] / (2 * count)
+        typical = (slacks[0] * used).sum(1, keepdim=True) / count
+        # When the cost is small the decisions are too, and need a gap that is smaller in step.
+        goal = _TOLERANCE * typical * upper.clamp(1e-6, 1)
+        running = (gap > goal) | (infeasibility > _TOLERANCE)
+        if not running.any():
+            break
+        newton = _NewtonSystem(quadratic, signs, slacks, duals, bias)
+        moves, dual_moves, _ = newton.direction(torch.zeros_like(slacks))
+        size = newton.longest_step(moves, dual_moves).clamp_max(1)
+        ahead = (slacks + size * moves) * (duals + size * dual_moves) * used
+        centring = (ahead.sum((0, 2))[:, None] / (2 * count * gap)) ** 3
+        moves, dual_moves, bias_move = newton.direction(centring * gap - size * moves * dual_moves)
+        size = (_STEP_FRACTION * newton.longest_step(moves, dual_moves)).clamp_max(1)
+        running &= newton.solvable
+        slacks = torch.where(running, slacks + size * moves, slacks)
+        duals = torch.where(running, duals + size * dual_moves, duals)
+        bias = torch.where(running, bias + size * bias_move, bias)
+        infeasibility = torch.where(running, infeasibility * (1 - size), infeasibility)
+    return slacks[0]
+
+
+class _NewtonSystem:
+    """The optimality conditions, linearised at one point and factored once for two solves."""
+
+    def __init__(
+        self, quadratic: Tensor, signs: Tensor, slacks: Tensor, duals: Tensor, bias: Tensor
+    ) -> None:
+        self.signs, self.used, self.slacks, self.duals = signs, signs.abs(), slacks, duals
+        self.gradient = _times(quadratic, slacks[0]) - 1 + bias * signs
+        self.imbalance = (signs * slacks[0]).sum(1, keepdim=True)
+        # The centred kernel is singular along `signs`. The constraint fixes that direction, so
+        # adding its square changes no step.
+        self.gradient += signs * self.imbalance
+        system = torch.baddbmm(quadratic, signs[:, :, None], signs[:, None, :])
+        system.diagonal(dim1=1, dim2=2).add_((duals / slacks).sum(0) + 1e-12)
+        self.cholesky, failures = torch.linalg.cholesky_ex(system)
+        self.solvable = failures[:, None] == 0
+        self.along_signs = self._solve(signs)
+
+    def _solve(self, right: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(self.cholesky, right[:, :, None], upper=False)
+        return torch.linalg.solve_triangular(self.cholesky.mT, half, upper=True)[:, :, 0]
+
+    def direction(self, products: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The moves of slacks, duals and bias that aim at ``slacks * duals = products``."""
+        pulls = products / self.slacks
+        free = self._solve((pulls[0] - pulls[1] - self.gradient) * self.used)
+        excess = (self.signs * free).sum(1, keepdim=True) + self.imbalance
+        bias_move = excess / (self.signs * self.along_signs).sum(1, keepdim=True)
+        move = free - bias_move * self.along_signs
+        moves = torch.stack([move, -move])
+        dual_moves = (pulls - self.duals * (1 + moves / self.slacks)) * self.used
+        return moves, dual_moves, bias_move
+
+    def longest_step(self, moves: Tensor, dual_moves: Tensor) -> Tensor:
+        """(problems, 1), the step at which a slack or a dual would reach zero."""
+        rate = torch.maximum(-moves / self.slacks, -dual_moves / self.duals).amax((0, 2))
+        return reciprocal(rate.clamp_min(1e-3))[:, None]

@@ -1,0 +1,155 @@
+"""TLRisk: Dai et al., Translated Learning: Transfer Learning across Different Feature Spaces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from htl.errors import (
+    InputError,
+    SettingError,
+    check_choice,
+    check_integer,
+    check_number,
+    check_seed,
+    listing,
+)
+from htl.methods.base import Labelled, Method, Predictor, bridge_footprint
+from htl.monitor import monitor
+from htl.problem import Problem, Selection, Source, holds_target_instances
+from htl.sparse import Matrix, dense, distributions, entrywise, row_sums
+from htl.translation import NCOS, Dissimilarity, Translator
+from htl.translation.selection import information_gain, most_informative
+
+
+@dataclass
+class Translated:
+    models: Tensor
+    """(tasks, ways, d), the first term of Eq. 6."""
+    prior: Tensor
+    """(tasks, ways), with a mean of 1."""
+    background: Tensor
+    """(d,)."""
+
+
+@dataclass
+class LeastRisk(Predictor):
+    """Eq. 1: the class of least risk. The scores are the negated risks."""
+
+    models: Tensor
+    """(tasks, episodes, ways, d), Eq. 6."""
+    prior: Tensor
+    background: Tensor
+    dissimilarity: Dissimilarity
+
+    def scores(self, instances: Matrix) -> Tensor:
+        instance_models = distributions(instances)  # Eq. 7
+        risk = self.dissimilarity(self.models.flatten(1, 2), instance_models, self.background)
+        risk = risk.unflatten(-1, self.models.shape[1:3]).transpose(1, 2)
+        # Eq. 4 multiplies by the prior, which favours a class under NCOS and hurts it under KL.
+        # Dividing the non-negative excess by it always favours the class.
+        least = self.dissimilarity.minimum
+        return -(least + (risk - least).clamp_min(0) / self.prior[:, None, None, :])
+
+
+@dataclass(kw_only=True)
+class TLRisk(Method[Translated]):
+    """The paper's Algorithm 1: translate each class's source words, and add its target labels."""
+
+    dissimilarity: Dissimilarity = field(default_factory=NCOS)
+    target_weight: float = 1.0
+    """The paper's lambda."""
+    words_per_class: int | None = 10
+    """A task keeps this many source words for each of its classes, by information gain."""
+    images_per_word: int | None = None
+    """The paper's K."""
+    prior: Mapping[str, float] | None = None
+    """Relative weights by class name; a class that is not named has 1."""
+    bridge: Selection = "relevant"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_number("target_weight", self.target_weight, 0, 1e12)
+        for name in ("words_per_class", "images_per_word"):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), 1)
+        if not isinstance(self.prior, Mapping | None):
+            raise SettingError(f"prior must map class names to weights, not {self.prior!r}")
+        for label, weight in (self.prior or {}).items():
+            check_number(f"prior.{label}", weight, 1e-9, 1e9)
+        check_choice("bridge", self.bridge, get_args(Selection))
+        check_seed(self.seed)
+
+    @property
+    def roles(self) -> frozenset[str]:
+        return frozenset({"bridge", "source"})
+
+    @property
+    def needs_labels(self) -> bool:
+        return False
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        own = bridge_footprint(problem, ways, self.bridge, 16 * ways)
+        return 2 * super().footprint(problem, instances, ways) + own
+
+    def prepare(self, problem: Problem, tasks: Tensor) -> Translated:
+        if problem.source is None:
+            raise InputError("TLRisk reads labelled source documents, and the problem has none")
+        rows = problem.bridge_rows(tasks, self.bridge)
+        translator = Translator(problem.need_bridge(), rows, self.images_per_word, self.seed)
+        words = self._class_words(problem.source, len(problem.classes), tasks, translator)
+        if not words.any():
+            raise InputError("no word of the source documents has a translation in the bridge")
+        return Translated(translator(words), self._prior(problem, tasks), _background(problem))
+
+    def _class_words(
+        self, source: Source, classes: int, tasks: Tensor, translator: Translator
+    ) -> Tensor:
+        """p(y_s | c), (tasks, ways, h), over the words that are translated and selected."""
+        members = _membership(source.labels, classes, source.documents.dtype)
+        everything = (source.documents.mT @ members).T[tasks]
+        words = everything * translator.translatable
+        total = everything.sum((1, 2))
+        if source.unbridged is not None:
+            total = total + (source.unbridged @ members)[tasks].sum(1)
+        monitor().measure("untranslated_share", 1 - words.sum((1, 2)) / total.clamp_min(1e-30))
+        if self.words_per_class is not None:
+            containing = (entrywise(source.documents, torch.sign).mT @ members).T[tasks]
+            gain = information_gain(containing, members.sum(0)[tasks])
+            count = self.words_per_class * tasks.shape[1]
+            words = words * most_informative(gain, words.any(1), count)[:, None, :]
+        return dense(distributions(words))
+
+    def _prior(self, problem: Problem, tasks: Tensor) -> Tensor:
+        given = {str(label): weight for label, weight in (self.prior or {}).items()}
+        if unknown := sorted(given.keys() - set(problem.classes)):
+            raise InputError(f"the prior names {listing(unknown)}, which the data has no class for")
+        weights = [given.get(label, 1.0) for label in problem.classes]
+        prior = torch.tensor(weights, dtype=problem.target.dtype, device=problem.device)[tasks]
+        return prior / prior.mean(1, keepdim=True)
+
+    def fit(self, state: Translated, labelled: Labelled) -> Predictor:
+        models = state.models[:, None].expand(-1, labelled.labels.shape[1], -1, -1)
+        if labelled.labels.numel():
+            members = _membership(labelled.labels, labelled.ways, models.dtype)
+            sums = distributions(labelled.instances).mT @ members.transpose(1, 2).flatten(2)
+            direct = dense(distributions(sums.mT)).unflatten(1, models.shape[1:3])  # p(y_t | c)
+            models = models + self.target_weight * direct  # Eq. 6
+        models = dense(distributions(models))
+        return LeastRisk(models, state.prior, state.background, self.dissimilarity)
+
+
+def _membership(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    """One-hot labels, with a row of zeros for -1."""
+    return (labels[..., None] == torch.arange(classes, device=labels.device)).to(dtype)
+
+
+def _background(problem: Problem) -> Tensor:
+    """The mean instance model, of the bridge where it holds target instances, with a floor."""
+    bridge = problem.need_bridge()
+    instances = bridge.target if holds_target_instances(bridge.kind) else problem.target
+    totals = row_sums(distributions(instances).mT)
+    floored = dense(distributions(totals)).clamp_min(0.01 / len(totals))
+    return floored / floored.sum()

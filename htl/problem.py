@@ -1,0 +1,159 @@
+"""What a method may read: matrices on one device, in four roles, and no target labels."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from htl.errors import InputError, check_choice, listing
+from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, stored, unit_rows
+
+BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
+Scaling = Literal["sqrt", "unit", "none"]
+Selection = Literal["relevant", "all"]
+
+
+def scale(rows: Matrix, scaling: Scaling) -> Matrix:
+    """Instances as every SVM-based method sees them.
+
+    ``sqrt`` is the square root of the L1-normalised counts, and ``unit`` is length 1.
+    """
+    if scaling == "sqrt":
+        return entrywise(distributions(rows), torch.sqrt)
+    return unit_rows(rows) if scaling == "unit" else rows
+
+
+@dataclass
+class Bridge:
+    """Co-occurrences of the two feature spaces, one to a row.
+
+    The four kinds are those of Dai et al., section 2.4. A side of a row is either an instance (a
+    bag of features, which counts as one in all) or a set of features (each counts as one).
+
+    ==================  ===========  ===========  ===========
+    kind                target side  source side  the paper's
+    ==================  ===========  ===========  ===========
+    ``dictionary``      features     features     p(y_t, y_s)
+    ``tagged_targets``  instance     features     p(x_t, y_s)
+    ``tagged_sources``  features     instance     p(y_t, x_s)
+    ``paired``          instance     instance     p(x_t, x_s)
+    ==================  ===========  ===========  ===========
+    """
+
+    target: Matrix
+    """(l, d), HTLIC's Z."""
+    source: Matrix
+    """(l, h), HTLIC's T."""
+    kind: BridgeKind = "tagged_targets"
+    matches: Tensor | None = None
+    """(classes, l), true where a row holds one of a class's keywords."""
+
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, get_args(BridgeKind))
+        self.target, self.source = as_matrix(self.target), as_matrix(self.source)
+
+
+def holds_target_instances(kind: BridgeKind) -> bool:
+    return kind in ("tagged_targets", "paired")
+
+
+def holds_source_instances(kind: BridgeKind) -> bool:
+    return kind in ("tagged_sources", "paired")
+
+
+@dataclass
+class Source:
+    """Labelled documents, TLRisk's L_s."""
+
+    documents: Matrix
+    """(n, h), over the bridge's source features."""
+    labels: Tensor
+    """(n,), positions in `Problem.classes`."""
+    unbridged: Tensor | None = None
+    """(n,), each document's weight on words that the bridge lacks."""
+
+    def __post_init__(self) -> None:
+        self.documents = as_matrix(self.documents)
+
+
+@dataclass
+class Problem:
+    """The four roles. Matrices are non-negative, and dense or sparse in any torch layout."""
+
+    classes: tuple[str, ...]
+    target: Matrix
+    """(n, d), the instances to classify."""
+    bridge: Bridge | None = None
+    source: Source | None = None
+    corpus: Matrix | None = None
+    """(k, h), unlabelled documents over the bridge's source features, HTLIC's F."""
+    scaling: Scaling = "sqrt"
+
+    def __post_init__(self) -> None:
+        check_choice("scaling", self.scaling, get_args(Scaling))
+        self.target = as_matrix(self.target)
+        self.corpus = None if self.corpus is None else as_matrix(self.corpus)
+        self._check("target", self.target)
+        words = None
+        if self.bridge is not None:
+            self._check("bridge.target", self.bridge.target, width=self.target.shape[1])
+            self._check("bridge.source", self.bridge.source, height=self.bridge.target.shape[0])
+            height, words = self.bridge.source.shape
+            shape = (len(self.classes), height)
+            if self.bridge.matches is not None and self.bridge.matches.shape != shape:
+                raise InputError(f"bridge.matches must have the shape {shape}")
+        if self.source is not None:
+            self._check("source.documents", self.source.documents, width=words)
+            self.check_labels("source.labels", self.source.labels, self.source.documents.shape[0])
+        if self.corpus is not None:
+            self._check("corpus", self.corpus, width=words)
+
+    def _check(
+        self, name: str, matrix: Matrix, height: int | None = None, width: int | None = None
+    ) -> None:
+        shape = tuple(matrix.shape)
+        if len(shape) != 2 or 0 in shape or shape != (height or shape[0], width or shape[1]):
+            wanted = f"({height or 'rows'}, {width or 'columns'})"
+            raise InputError(f"{name} has the shape {shape}, where {wanted} is needed")
+        if matrix.dtype not in (torch.float32, torch.float64):
+            raise InputError(f"{name} holds {matrix.dtype}, where float32 or float64 is needed")
+        if (matrix.device, matrix.dtype) != (self.device, self.target.dtype):
+            raise InputError(f"{name} differs from the target in its device or dtype")
+        if not ((stored(matrix) >= 0) & stored(matrix).isfinite()).all():
+            raise InputError(f"{name} holds a negative, infinite or NaN value")
+
+    def check_labels(self, name: str, labels: Tensor, count: int) -> None:
+        """Refuse labels that are not ``count`` positions in `classes`, with each class in use."""
+        if labels.shape != (count,) or labels.dtype != torch.int64:
+            raise InputError(f"{name} must be an int64 tensor of the shape ({count},)")
+        if labels.unique().tolist() != list(range(len(self.classes))):
+            raise InputError(f"{name} must use each of 0 to {len(self.classes) - 1}, and no other")
+
+    @property
+    def device(self) -> torch.device:
+        return self.target.device
+
+    def need_bridge(self) -> Bridge:
+        if self.bridge is None:
+            raise InputError("this method reads a bridge, and the problem has none")
+        return self.bridge
+
+    def class_matches(self, tasks: Tensor) -> Tensor:
+        """(tasks, ways, l), true where a bridge row holds a keyword of a task's class."""
+        matches = self.need_bridge().matches
+        if matches is None:
+            raise InputError("this method selects bridge rows by class, and needs bridge.matches")
+        used = tasks.unique()
+        if unmatched := used[~matches[used].any(-1)].tolist():
+            raise InputError(
+                f"no bridge row holds a keyword of {listing(self.classes[c] for c in unmatched)}; "
+                "give keywords in keywords.csv, or use the whole bridge (method.bridge=all)"
+            )
+        return matches[tasks]
+
+    def bridge_rows(self, tasks: Tensor, selection: Selection) -> Tensor:
+        """Each task's bridge rows (tasks, most), padded with -1; or (1, l) when all share all."""
+        if selection == "all":
+            return torch.arange(self.need_bridge().target.shape[0], device=self.device)[None]
+        return pack(self.class_matches(tasks).any(1))

@@ -1,0 +1,74 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image
+from sklearn.cluster import KMeans
+
+from htl import InputError
+from htl.cache import Cache
+from htl.data.images import Photo, load_grey
+from htl.features import VisualWords
+from htl.features.codebook import kmeans, nearest
+
+from helpers import SMALL
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def photos(toy_folder, tmp_path):
+    """Of several shapes, one too thin for a descriptor."""
+    sizes = [(128, 128), (128, 80), (128, 128), (70, 128), (128, 80), (128, 4)]
+    for place, size in enumerate(sizes):
+        with Image.open(toy_folder / f"bridge/{25 * place:03}.jpg") as image:
+            image.crop((0, 0, *size)).save(tmp_path / f"{place}.jpg")
+    return [Photo.at(path) for path in sorted(tmp_path.glob("*.jpg"))]
+
+
+def test_kmeans_is_as_good_as_scikit_learns():
+    points = torch.randn(3000, 8, generator=torch.Generator().manual_seed(0))
+    centres = kmeans(points, 20, 30, seed=0)
+    distances = torch.cdist(points.double(), centres.double())
+    assert torch.equal(nearest(points, centres)[0], distances.argmin(1))
+    assert distances.amin(1).square().sum() < 1.02 * KMeans(20, random_state=0).fit(points).inertia_
+
+
+def test_empty_clusters_start_again():
+    points = torch.cat([torch.zeros(500, 2), torch.eye(2) * 9, -torch.ones(1, 2)])
+    assert len(kmeans(points, 4, 5, seed=0).unique(dim=0)) == 4
+
+
+def test_histograms_of_mixed_sizes_equal_each_image_alone(photos):
+    codebook = SMALL.codebook(photos, CPU)
+    histograms = SMALL.histograms(photos, codebook)
+    for photo, histogram in zip(photos, histograms, strict=True):
+        descriptors, usable = SMALL.descriptor(load_grey([photo.path], SMALL.longer_side)[0][None])
+        words = torch.cdist(descriptors[usable].double(), codebook.double()).argmin(1)
+        assert histogram.tolist() == torch.bincount(words, minlength=SMALL.words).tolist()
+    assert [bool(row.any()) for row in histograms] == [True] * 5 + [False]
+
+
+def test_the_cache_follows_content_and_settings(photos, tmp_path, monkeypatch):
+    calls, real = [], VisualWords.histograms
+    monkeypatch.setattr(VisualWords, "histograms", lambda *a: calls.append(1) or real(*a))
+
+    def extractions(words, group):
+        calls.clear()
+        words.extract([group], photos, Cache(tmp_path / "cache"), CPU)
+        return len(calls)
+
+    assert extractions(SMALL, photos[:2]) == 1
+    moved = Photo.at(shutil.copy(photos[0].path, tmp_path / "moved.jpg"))
+    assert extractions(SMALL, [moved, photos[1]]) == 0
+    shutil.copy(photos[3].path, moved.path)
+    assert extractions(SMALL, [Photo.at(moved.path), photos[1]]) == 1
+    assert (
+        extractions(replace(SMALL, descriptor=replace(SMALL.descriptor, cell=4)), photos[:2]) == 1
+    )
+
+
+def test_too_few_descriptors_are_refused(photos):
+    with pytest.raises(InputError, match=r"too few for features\.words=32"):
+        SMALL.codebook(photos[-1:], CPU)

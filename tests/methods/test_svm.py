@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.svm import SVC
+
+from htl import Protocol
+from htl.methods import HTLIC, Labelled
+from htl.methods.svm import fit_svm
+from htl.methods.svm_dual import solve_dual
+from htl.problem import scale
+from htl.sparse import dense, take
+
+from helpers import counts
+
+
+def agreement(features, problem, labels, protocol):
+    """The share of predictions equal to SVC's, over the first tasks of a protocol."""
+    tasks = torch.tensor(protocol.tasks(problem.classes, labels.bincount().tolist())[:12])
+    episodes = protocol.draw(problem.classes, labels, tasks)
+    training = torch.where(episodes.training, episodes.labels[:, None], -1)
+    stack = take(features, episodes.members)
+    ours = fit_svm(Labelled(stack, training, tasks.shape[1]), 10).scores(stack).argmax(-1)
+    equal = []
+    for task, rows in enumerate(dense(stack).double()):
+        for repeat, known in enumerate(training[task]):
+            svc = SVC(kernel="linear", C=10).fit(rows[known >= 0], known[known >= 0])
+            tested = episodes.testing[task, repeat]
+            equal.append(svc.predict(rows[tested]) == ours[task, repeat, tested].numpy())
+    return np.concatenate(equal).mean()
+
+
+def views(problem):
+    scaled = scale(problem.target, "sqrt")
+    encoder = HTLIC(bridge="all").prepare(problem, torch.tensor([[0, 1]]))
+    return {"scaled": scaled, "unscaled": problem.target, "collinear": encoder(problem.target)[0]}
+
+
+@pytest.fixture(scope="module", params=["toy", "flickr"])
+def photographs(request):
+    problem, labels = request.getfixturevalue(request.param)
+    return views(problem), problem, labels
+
+
+@pytest.mark.parametrize("view", ["scaled", "unscaled", "collinear"])
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        Protocol(shots=1, repeats=5),
+        Protocol(total_shots=5, repeats=10),
+        Protocol(shots=16, repeats=3),
+        Protocol(shots=3, ways="all", repeats=10),
+    ],
+    ids=["1", "5-in-all", "16", "all-ways"],
+)
+def test_predictions_equal_libsvms_on_photographs(photographs, view, protocol):
+    features, problem, labels = photographs
+    assert agreement(features[view], problem, labels, protocol) >= 0.995
+
+
+def test_predictions_equal_libsvms_on_sparse_text(news):
+    assert agreement(news[0].target, *news, Protocol(shots=4, ways=3, repeats=2)) >= 0.995
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 1e2])
+@pytest.mark.parametrize("width", [2, 60])
+def test_the_duality_gap_closes(size, width):
+    features = size * (counts(50, 30, width, density=0.9) + 20)
+    signs = torch.where(torch.arange(30) % 3 == 0, 1.0, -1.0).double().repeat(50, 1)
+    signs[::2, 20:] = 0
+    coefficients, bias = solve_dual(features @ features.mT, signs, 10)
+    weights = (coefficients[:, None] @ features)[:, 0]
+    margins = signs * ((features @ weights[..., None])[..., 0] + bias[:, None])
+    half_norm = weights.square().sum(1) / 2
+    primal = half_norm + 10 * ((1 - margins).clamp_min(0) * signs.abs()).sum(1)
+    alphas = coefficients * signs
+    assert ((alphas > -1e-7) & (alphas < 10 + 1e-7)).all()
+    torch.testing.assert_close(primal, alphas.sum(1) - half_norm, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("value", [0.0, 3.7])
+def test_identical_instances_give_the_majority(value):
+    features = torch.full((1, 3, 4), value)
+    scores = fit_svm(Labelled(features, torch.tensor([[[0, 1, 1]]]), 2), 10).scores(features)
+    assert scores[0, 0].tolist() == [[-1, 1]] * 3

@@ -1,0 +1,49 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from htl import InputError
+from htl.cache import Cache
+
+
+def test_concurrent_requests_build_once(tmp_path):
+    built = []
+
+    def build():
+        built.append(time.sleep(0.2))
+        return torch.arange(3)
+
+    with ThreadPoolExecutor(3) as pool:
+        values = list(pool.map(lambda _: Cache(tmp_path).fetch("kind", "key", build), range(3)))
+    assert len(built) == 1
+    assert [value.tolist() for value in values] == [[0, 1, 2]] * 3
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:500], lambda b: b[:9000] + b"\x01" + b[9001:]]
+)
+def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
+    cache = Cache(tmp_path)
+    cache.fetch("kind", "key", lambda: torch.zeros(5000))
+    (entry,) = tmp_path.glob("kind/*.pt")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.fetch("kind", "key", lambda: torch.ones(2)).tolist() == [1, 1]
+
+
+def test_an_interrupted_write_leaves_no_entry(tmp_path, monkeypatch):
+    def save(value, file):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(torch, "save", save)
+    with pytest.raises(KeyboardInterrupt):
+        Cache(tmp_path).fetch("kind", "key", lambda: 1)
+    assert not list(tmp_path.glob("kind/*.pt"))
+
+
+def test_an_unwritable_cache_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="cannot write to cache_dir"):
+        Cache(tmp_path / "file").fetch("kind", "key", lambda: 1)
