@@ -6,6 +6,7 @@ defaults:
   - dissimilarity: ncos
   - loss: squared
   - solver: cg
+  - tasks: all
   - command
 
 # Every method's settings are declared here, so that one sweep can cross methods and settings.
@@ -31,6 +32,23 @@ protocol:
   total_shots: null     # labelled instances per task, in place of shots
   repeats: 30
   ways: 2               # classes per task, or all
+  tasks: null           # named tasks, as in [[cat,dog],[cat,fox]]
+  validation_classes: null  # classes set aside for tuning: a list, or how many
+
+sample:                 # random subsets, drawn with the seed
+  documents: null       # of the corpus
+  bridge_rows: null     # for each task
+  irrelevant: 0.0       # the share of a task's bridge rows replaced by unrelated ones
+
+log:
+  accuracy_by_iteration: false
+  predictions: false    # write predictions.csv.gz
+
+report:                 # what htl-report makes of a sweep
+  title: null
+  metric: accuracy      # accuracy or error
+
+published_words: 512    # the codebook size that +preset=paper uses
 
 text:
   weighting: tfidf      # tfidf or counts

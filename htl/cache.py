@@ -23,9 +23,10 @@ from htl.errors import InputError
 Value = TypeVar("Value")
 
 
-def digest(key: object) -> str:
-    """A name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+def digest(key: object, convert: Callable[[Any], object] | None = None) -> str:
+    """A name for anything that JSON can hold, or that ``convert`` turns into such a thing."""
+    text = json.dumps(key, sort_keys=True, default=convert)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 @cache
@@ -59,12 +60,9 @@ class Cache:
         """A folder that ``build`` has filled."""
         path = self.directory / kind / digest(key)
         if not path.is_dir():
-            with self._building(path) as partial:
+            with self._building(path):
                 if not path.is_dir():
-                    shutil.rmtree(partial, ignore_errors=True)
-                    partial.mkdir()
-                    build(partial)
-                    partial.rename(path)
+                    filled_folder(path, build)
         return path
 
     @contextmanager
@@ -77,6 +75,17 @@ class Cache:
         except OSError as error:
             cause = error.strerror or error
             raise InputError(f"cannot write to cache_dir {self.directory}: {cause}") from error
+
+
+def filled_folder(path: Path, build: Callable[[Path], Path | None]) -> None:
+    """Make a folder appear whole. ``build`` fills an empty one, and may return a part to keep."""
+    partial = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        (build(partial) or partial).rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _load(path: Path) -> Any:

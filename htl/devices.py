@@ -3,6 +3,8 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +25,18 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if index >= torch.cuda.device_count():
         raise InputError(f"device={name}, but the last is cuda:{torch.cuda.device_count() - 1}")
     return torch.device("cuda", index)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """CUDA convolutions in float32 and in a fixed order. By default they round to TF32."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.deterministic
+    cudnn.conv.fp32_precision, cudnn.deterministic = "ieee", True
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision, cudnn.deterministic = before
 
 
 def memory_budget(device: torch.device) -> int:

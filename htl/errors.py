@@ -1,7 +1,8 @@
 """Errors that a user can mend, and the checks of settings that raise them."""
 
 import math
-from collections.abc import Collection, Iterable
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 
 
@@ -35,6 +36,16 @@ def check_number(name: str, value: object, low: float, high: float = math.inf) -
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise SettingError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def check_names(name: str, value: object) -> list[str]:
+    """A list of distinct class names, as text: a config reads the name 7 as a number."""
+    if isinstance(value, str) or not isinstance(value, Sequence) or not value:
+        raise SettingError(f"{name} must be a list of class names, as in [cat,dog], not {value!r}")
+    names = [unicodedata.normalize("NFKC", str(item)) for item in value]
+    if len(set(names)) < len(names):
+        raise SettingError(f"{name} names a class twice: {listing(names)}")
+    return names
 
 
 def listing(names: Iterable[str], most: int = 5) -> str:

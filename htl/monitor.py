@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -39,6 +39,12 @@ class Monitor:
 
     def measure(self, name: str, values: Tensor) -> None:
         """A diagnostic, with one value for each task of a batch."""
+
+    def show_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
+        """A table of words that a method learned."""
+
+    def show_bridge_rows(self, name: str, rows: Tensor) -> None:
+        """A grid (lines, examples) of positions in the bridge."""
 
     def curves(self, group: str) -> CurveWriter:
         """Opens a new set of curves, written as ``writer(values, step)``."""

@@ -1,12 +1,14 @@
 """What a method may read: matrices on one device, in four roles, and no target labels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 from htl.errors import InputError, check_choice, listing
+from htl.sampling import Sample
 from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, stored, unit_rows
 
 BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
@@ -89,6 +91,11 @@ class Problem:
     corpus: Matrix | None = None
     """(k, h), unlabelled documents over the bridge's source features, HTLIC's F."""
     scaling: Scaling = "sqrt"
+    source_words: Sequence[str] = ()
+    """The names of the source features, for showing what was learned."""
+    target_words: Sequence[str] = ()
+    sample: Sample = field(default_factory=Sample)
+    """Which of a task's bridge rows it gets. Set it with `sampled`."""
 
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, get_args(Scaling))
@@ -134,6 +141,10 @@ class Problem:
     def device(self) -> torch.device:
         return self.target.device
 
+    def sampled(self, sample: Sample) -> "Problem":
+        corpus = None if self.corpus is None else sample.of_corpus(self.corpus)
+        return replace(self, corpus=corpus, sample=sample)
+
     def need_bridge(self) -> Bridge:
         if self.bridge is None:
             raise InputError("this method reads a bridge, and the problem has none")
@@ -155,5 +166,8 @@ class Problem:
     def bridge_rows(self, tasks: Tensor, selection: Selection) -> Tensor:
         """Each task's bridge rows (tasks, most), padded with -1; or (1, l) when all share all."""
         if selection == "all":
-            return torch.arange(self.need_bridge().target.shape[0], device=self.device)[None]
-        return pack(self.class_matches(tasks).any(1))
+            height = self.need_bridge().target.shape[0]
+            wanted = torch.ones(1, height, dtype=torch.bool, device=self.device)
+        else:
+            wanted = self.class_matches(tasks).any(1)
+        return pack(self.sample.of_bridge(wanted))

@@ -5,6 +5,7 @@ bridge: null    # ROOT/bridge.csv: image,text
 source: null    # ROOT/source.csv: label,text
 corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
 keywords: null  # ROOT/keywords.csv: label,keywords
+classes: null   # the classes to read, as in [cat,dog]
 bridge_kind: tagged_targets  # or paired, which reads a caption as a document
 source_language: english
 encoding: utf-8-sig

@@ -7,6 +7,7 @@ data:
   source: null    # ROOT/source.csv: label,text
   corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
   keywords: null  # ROOT/keywords.csv: label,keywords
+  classes: null   # the classes to read, as in [sport,tech]
   bridge_kind: dictionary  # dictionary, paired, tagged_targets or tagged_sources
   source_language: english
   target_language: ???

@@ -1,2 +1,3 @@
 # Synthetic pictures, tags and documents, drawn into the cache.
 _target_: htl.data.Toy
+classes: null

@@ -1,1 +1,4 @@
-_target_: htl.methods.TLRisk
+# @package _global_
+method:
+  _target_: htl.methods.TLRisk
+published_words: 800

@@ -1,7 +1,7 @@
 """A command line as people type it, in the form that Hydra's parser needs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _PATH_KEYS = re.compile(
@@ -18,6 +18,15 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
     flags = [word for word in arguments if word not in overrides]
     return [*map(_quote_paths, overrides), *flags]
+
+
+def override_values(overrides: Iterable[str]) -> dict[str, str]:
+    """
+    >>> override_values(["+preset=paper", "data.root='a b'"])
+    {'preset': 'paper', 'data.root': 'a b'}
+    """
+    pairs = (override.lstrip("+~").partition("=") for override in overrides)
+    return {key: value.strip("'\"") for key, _, value in pairs}
 
 
 def _quote_paths(override: str) -> str:

@@ -12,24 +12,44 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from htl.cache import Cache
-from htl.data import DataSet, Toy
-from htl.errors import InputError, SettingError, check_seed
+from htl.data import CaltechCoco, DataSet, Texts, Toy
+from htl.errors import InputError, SettingError, check_choice, check_seed
 from htl.evaluation import Protocol
 from htl.features import TextFeatures, VisualWords
 from htl.methods import Method, Orig
+from htl.sampling import Sample
 
 Settings = dict[str, Any]
+_SAMPLED_ROLES = {
+    "sample.documents": "corpus",
+    "sample.bridge_rows": "bridge",
+    "sample.irrelevant": "bridge",
+}
+
+
+@dataclass
+class Log:
+    accuracy_by_iteration: bool = False
+    predictions: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_choice(name, value, (True, False))
 
 
 @dataclass
 class Components:
-    data: DataSet[Any] | Toy
+    data: DataSet[Any] | Toy | CaltechCoco
     images: VisualWords
     text: TextFeatures
     method: Method[Any]
     baseline: Orig
     protocol: Protocol
+    sample: Sample
+    log: Log
     cache: Cache
+    ignored: list[str]
+    """The keys and groups that have no effect on this run."""
 
 
 def resolve(config: DictConfig) -> Settings:
@@ -47,26 +67,39 @@ def build_components(settings: Settings) -> Components:
     seed, directory = settings["seed"], settings["cache_dir"]
     check_seed(seed)
     store = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
+    check_choice("report.metric", settings["report"]["metric"], ("accuracy", "error"))
     # A method takes what it has a parameter for, from the keys that all methods share.
-    shared = {key: value for key, value in settings["method"].items() if key in _shared_keys()}
+    shared = {k: v for k, v in settings["method"].items() if k in base_config()["method"]}
     own = {key: value for key, value in settings["method"].items() if key not in shared}
-    for group in ("dissimilarity", "loss", "solver"):
-        shared[group] = _build(group, settings[group])
+    groups = {name: _build(name, settings[name]) for name in ("dissimilarity", "loss", "solver")}
+    method = _build("method", own, seed=seed, **shared, **groups)
+    data = _build("data", settings["data"], cache=store)
+
+    taken = inspect.signature(type(method)).parameters
+    ignored = [f"method.{key}" for key in shared if key not in taken]
+    ignored += [group for group in groups if group not in taken]
+    ignored += [key for key, role in _SAMPLED_ROLES.items() if role not in method.roles]
+    ignored += ["features"] if isinstance(data, Texts) else []
     return Components(
-        data=_build("data", settings["data"], cache=store),
+        data=data,
         images=_build("features", settings["features"]),
         text=_call("text", TextFeatures, settings["text"]),
-        method=_build("method", own, seed=seed, **shared),
+        method=method,
         baseline=_call("method", Orig, {}, **shared),
         protocol=_call("protocol", Protocol, settings["protocol"], seed=seed),
+        sample=_call("sample", Sample, settings["sample"], seed=seed),
+        log=_call("log", Log, settings["log"]),
         cache=store,
+        ignored=ignored,
     )
 
 
 @cache
-def _shared_keys() -> frozenset[str]:
-    base = OmegaConf.create(files("htl.conf").joinpath("config.yaml").read_text("utf-8"))
-    return frozenset(base.method)
+def base_config() -> Settings:
+    """The keys that every run has, with their defaults."""
+    text = files("htl.conf").joinpath("config.yaml").read_text("utf-8")
+    settings: Any = OmegaConf.to_container(OmegaConf.create(text))
+    return settings
 
 
 def _build(group: str, node: Any, **offered: Any) -> Any:

@@ -1,17 +1,10 @@
 """What a run prints."""
 
-import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from htl.data import Records
 from htl.evaluation import Evaluation, Protocol
-
-
-def one_line(text: str) -> str:
-    """With line breaks and terminal codes, which a file's name can hold, spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def describe_data(records: Records[Any]) -> str:
@@ -54,7 +47,3 @@ def accuracy_table(rows: Mapping[str, Evaluation], protocol: Protocol, device: s
             line += f"  {100 * (row.accuracy - rows['orig'].accuracy):+8.1f}"
         lines.append(line)
     return "\n".join(lines)
-
-
-def tensorboard_command(folder: Path) -> str:
-    return f"tensorboard --logdir {shlex.quote(str(folder))}"

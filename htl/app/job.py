@@ -1,105 +1,133 @@
-"""One run: from a config to a folder of results."""
+"""One job of Hydra's: its folder, its device, and what it leaves when it ends or fails."""
 
 import math
 import sys
 import time
+import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
-from torch.utils.tensorboard import SummaryWriter
+from omegaconf import DictConfig, OmegaConf
 
-from htl.app import console
-from htl.app.components import Settings, build_components, resolve
+from htl.app import board
+from htl.app.arguments import override_values
+from htl.app.components import build_components, resolve
+from htl.app.experiment import run_experiment
+from htl.app.markup import one_line
+from htl.app.provenance import run_key, versions
 from htl.app.recorder import Recorder
-from htl.app.results import EPISODES, RESULTS, task_name, write_csv, write_results
+from htl.app.results import EPISODES, PREDICTIONS, TRACEBACK, tensorboard_command, write_results
+from htl.app.runs import Run, read_run
+from htl.app.sweep import swept_keys
 from htl.devices import choose_device
 from htl.errors import InputError
-from htl.evaluation import Evaluation, evaluate
 from htl.evaluation.scoring import check_fits
-from htl.features import build_problem
+
+_UNFINISHED = "the run did not finish: it was stopped, or is still going"
 
 
-def run_job(config: DictConfig) -> float:
-    """Runs the job that Hydra has set up, and returns its accuracy."""
-    hydra = HydraConfig.get()
-    folder, is_sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
-    name = hydra.runtime.choices["method"]
-    # What an earlier run left in this folder must not pass for this one's.
-    for stale in [folder / RESULTS, folder / EPISODES, *folder.glob("events.out.tfevents.*")]:
-        stale.unlink(missing_ok=True)
-    start = time.perf_counter()
-    with SummaryWriter(str(folder)) as writer:
-        recorder = Recorder(writer)
-        results: dict[str, Any] = {"status": "failed", "method": name}
+def job_device(name: str, job: int, parallel: bool) -> torch.device:
+    """Jobs that run side by side take the visible GPUs in turn, unless one is named."""
+    device = choose_device(name)
+    if parallel and device.type == "cuda" and ":" not in name:
+        return torch.device("cuda", job % torch.cuda.device_count())
+    return device
+
+
+class Job:
+    def __init__(self, config: DictConfig) -> None:
+        hydra: Any = HydraConfig.get()
+        self.config, self.folder = config, Path(hydra.runtime.output_dir)
+        self.in_sweep = hydra.mode == RunMode.MULTIRUN
+        self.parallel = self.in_sweep and not hydra.launcher._target_.endswith("BasicLauncher")
+        self.recorder, self.start = Recorder(self.folder), time.perf_counter()
+        choices = {k: v for k, v in hydra.runtime.choices.items() if not k.startswith("hydra/")}
+        sweep: Any = OmegaConf.to_container(hydra.sweep, resolve=False)
+        self.results: dict[str, Any] = {
+            "status": "failed",
+            "method": choices["method"],
+            "job": hydra.job.num if self.in_sweep else 0,
+            "swept": swept_keys(sweep["subdir"]),
+            "overrides": override_values(hydra.overrides.task),
+            "choices": choices,
+            "versions": versions(),
+        }
+
+    def run(self) -> float | None:
+        """The validation accuracy, which is all that an optimising sweeper may see."""
         try:
-            results["config"] = settings = resolve(config)
-            with recorder.listening():
-                results |= _run(settings, name, folder, recorder)
-        except InputError as error:
-            results["error"] = console.one_line(str(error))
-        except BaseException as error:
-            results["error"] = repr(error)
-            raise
+            with self.recorder.listening():
+                self._work()
+        except Exception as error:
+            return self._fail(error)
         finally:
-            seconds = {**recorder.seconds, "total": time.perf_counter() - start}
-            write_results(folder, {**results, "seconds": seconds, "notes": recorder.notes})
-    if results["status"] != "ok":
-        print(f"htl: error: {results['error']}", file=sys.stderr, flush=True)
-        if not is_sweep:
+            self.recorder.close()
+        if not self.in_sweep:
+            print(f"Results: {self.folder}\nCurves:  {tensorboard_command(self.folder)}")
+        return self.results["validation_accuracy"]
+
+    def _work(self) -> None:
+        found, recorder = self.results, self.recorder
+        found["config"] = settings = resolve(self.config)
+        parts = build_components(settings)
+        recorder.device = device = job_device(str(settings["device"]), found["job"], self.parallel)
+        check_fits(parts.method, parts.protocol)
+        with recorder.stage("read"):
+            records = parts.data.read(parts.method.roles)
+            found["data_fingerprint"] = records.fingerprint
+        for protocol in filter(None, [parts.protocol, parts.protocol.validation(records.classes)]):
+            protocol.list_tasks(
+                records.classes, records.class_sizes
+            )  # refuses before the slow part
+        found |= {"seed": settings["seed"], "device": str(device), "ignored": parts.ignored}
+        found["key"] = run_key(settings, records.fingerprint, device.type)
+        if self.in_sweep and (earlier := self._finished_before()).get("key") == found["key"]:
+            print("Finished before, with the same config, data and code.\n")
+            self.results = earlier | {key: found[key] for key in ("job", "swept", "overrides")}
+            write_results(self.folder, self.results)
+            (self.folder / TRACEBACK).unlink(missing_ok=True)
+            return
+        self._save(error=_UNFINISHED)
+        self._clear()
+        recorder.bridge = records.bridge_target
+        found |= run_experiment(found["method"], parts, records, device, self.folder, recorder)
+        board.write_result(recorder.writer, Run(self.folder, found))
+        recorder.close()
+        found["status"] = "ok"
+        self._save()
+
+    def _finished_before(self) -> dict[str, Any]:
+        """The whole results that an earlier run left in this folder, if any."""
+        with suppress(InputError):
+            if (run := read_run(self.folder)).ok and run.episodes():
+                return run.results
+        return {}
+
+    def _clear(self) -> None:
+        """What an earlier run left in this folder must not pass for this one's."""
+        board.clear_events(self.folder)
+        for name in (EPISODES, PREDICTIONS, TRACEBACK):
+            (self.folder / name).unlink(missing_ok=True)
+
+    def _save(self, **extra: object) -> None:
+        seconds = {**self.recorder.seconds, "total": time.perf_counter() - self.start}
+        summary = {"seconds": seconds, "notes": self.recorder.notes}
+        write_results(self.folder, self.results | summary | extra)
+
+    def _fail(self, error: Exception) -> float:
+        """In a sweep the failure is only recorded, so that the other jobs go on."""
+        is_input = isinstance(error, InputError)
+        cause = one_line(str(error) if is_input else f"{type(error).__name__}: {error}")
+        self.results["status"] = "failed"
+        if not self._finished_before():  # which a refused config must not destroy
+            self._save(error=cause)
+        path = self.folder / TRACEBACK
+        path.write_text(traceback.format_exc(), encoding="utf-8", errors="backslashreplace")
+        print(f"htl: error: {cause}" + ("" if is_input else f" (see {path})"), file=sys.stderr)
+        if not self.in_sweep:
             sys.exit(1)
         return math.nan
-    if not is_sweep:
-        print(f"Results: {folder}\nCurves:  {console.tensorboard_command(folder)}")
-    return results["accuracy"]
-
-
-def _run(settings: Settings, name: str, folder: Path, recorder: Recorder) -> dict[str, Any]:
-    parts = build_components(settings)
-    recorder.device = device = choose_device(settings["device"])
-    check_fits(parts.method, parts.protocol)
-    with recorder.stage("read"):
-        records = parts.data.read(parts.method.roles)
-    parts.protocol.tasks(records.classes, records.class_sizes)  # refuses before the slow part
-    print(console.describe_data(records), flush=True)
-    with recorder.stage("features"):
-        problem, labels = build_problem(
-            records, images=parts.images, text=parts.text, device=device, cache=parts.cache
-        )
-    rows = {name: evaluate(parts.method, problem, labels, parts.protocol)}
-    if "orig" not in rows and parts.protocol.has_labels:
-        with recorder.stage("orig"):
-            rows["orig"] = evaluate(parts.baseline, problem, labels, parts.protocol)
-
-    result, baseline = rows[name], rows.get("orig")
-    _write_episodes(folder, result, baseline)
-    accuracies = {
-        "accuracy": result.accuracy,
-        "accuracy_std": result.accuracy_std,
-        "orig_accuracy": baseline and baseline.accuracy,
-    }
-    for key, value in (accuracies | recorder.diagnostics).items():
-        if value is not None:
-            recorder.writer.add_scalar(f"result/{key}", value, 0)
-    table = console.accuracy_table(rows, parts.protocol, str(device))
-    print(*console.describe_diagnostics(recorder.diagnostics), "", table, "", sep="\n")
-    return {
-        "status": "ok",
-        **accuracies,
-        "device": str(device),
-        "tasks": len(result.tasks),
-        "diagnostics": recorder.diagnostics,
-    }
-
-
-def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | None) -> None:
-    own = result.accuracies.tolist()
-    orig = baseline.accuracies.tolist() if baseline else None
-    rows = (
-        (task_name(task), repeat, accuracy, orig[place][repeat] if orig else None)
-        for place, task in enumerate(result.tasks)
-        for repeat, accuracy in enumerate(own[place])
-    )
-    write_csv(folder / EPISODES, ("task", "repeat", "accuracy", "orig_accuracy"), rows)

@@ -3,26 +3,44 @@
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from htl.app.board import photo_grid, word_table
+from htl.data.images import Photo
 from htl.monitor import CurveWriter, Monitor
 
 
 class Recorder(Monitor):
-    def __init__(self, writer: SummaryWriter) -> None:
-        self.writer = writer
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.device = torch.device("cpu")
+        self.bridge: Sequence[Photo | str] = ()
+        self.kept_curves: dict[str, list[float]] = defaultdict(list)
+        """The first batch's curves, for reports."""
+        self._shown: set[str] = set()
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
         self._curve_sets: Counter[str] = Counter()
         self._in_stage = False
+
+    @cached_property
+    def writer(self) -> SummaryWriter:
+        """Opened on first use, so that a job that is skipped adds no events."""
+        return SummaryWriter(str(self.folder), flush_secs=5)
+
+    def close(self) -> None:
+        if "writer" in vars(self):
+            self.writer.close()
 
     @property
     def diagnostics(self) -> dict[str, float]:
@@ -57,6 +75,20 @@ class Recorder(Monitor):
     def measure(self, name: str, values: Tensor) -> None:
         self._measures[name].append(values)
 
+    def _is_first(self, name: str) -> bool:
+        is_first = name not in self._shown
+        self._shown.add(name)
+        return is_first
+
+    def show_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
+        if self._is_first(name):
+            self.writer.add_text(name, word_table(title, rows), 0)
+
+    def show_bridge_rows(self, name: str, rows: Tensor) -> None:
+        if self._is_first(name) and isinstance(self.bridge[0], Photo):
+            photos: Any = [[self.bridge[place] for place in row] for row in rows.tolist()]
+            self.writer.add_image(name, photo_grid(photos), 0)
+
     def curves(self, group: str) -> CurveWriter:
         self._curve_sets[group] += 1
         count = self._curve_sets[group]
@@ -65,5 +97,7 @@ class Recorder(Monitor):
         def write(values: Mapping[str, float], step: int) -> None:
             for name, value in values.items():
                 self.writer.add_scalar(f"{prefix}/{name}", value, step)
+                if count == 1:
+                    self.kept_curves[f"{group}/{name}"].append(value)
 
         return write

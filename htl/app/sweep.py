@@ -1,28 +1,73 @@
 """What happens around a sweep's jobs, in the process that launched them."""
 
-import json
-import shlex
+import hashlib
+import re
 import sys
-import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 
-from htl.app.results import RESULTS
+from htl.app.arguments import override_values
+from htl.app.results import TRACEBACK, quoted, tensorboard_command
+from htl.app.runs import read_runs, short_names
+
+
+def run_name(*keys: str, _root_: DictConfig) -> str:
+    """The resolver that names a job's folder by its values of the swept keys."""
+    values, names = override_values(_root_.hydra.overrides.task), short_names(keys)
+    return ",".join(f"{names[key]}={_folder_safe(values[key])}" for key in keys) or "run"
+
+
+def swept_keys(subdir: str) -> list[str]:
+    """The keys that `Sweep` wrote into ``hydra.sweep.subdir``."""
+    return re.findall(r'"(.*?)"', subdir) if subdir.startswith("${run_name:") else []
+
+
+def _folder_safe(value: str) -> str:
+    """A path gives its last part. Whatever had to change gets a hash, so that no two meet."""
+    safe = re.sub(r"[^\w.+-]+", "_", Path(value).name).strip("_")[:40]
+    return safe if safe == value else f"{safe}-{hashlib.sha256(value.encode()).hexdigest()[:6]}"
+
+
+def _varied(overrides: Sequence[str]) -> list[str]:
+    last = {o.key_or_group: o for o in OverridesParser.create().parse_overrides(list(overrides))}
+    return [key for key, override in last.items() if override.is_sweep_override()]
+
+
+def _failures(folder: Path) -> set[tuple[Path, int]]:
+    return {(file, file.stat().st_mtime_ns) for file in folder.rglob(TRACEBACK)}
 
 
 class Sweep(Callback):
-    """A failed job only records its failure, so that the others go on. This reports it."""
+    """Names the jobs' folders, draws the sweep's curves, and reports the jobs that failed."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self.start = time.time()
+        hydra = config.hydra
+        self.earlier_failures = _failures(Path(hydra.sweep.dir))
+        is_grid = hydra.sweeper._target_.endswith("BasicSweeper")
+        if not is_grid and config.protocol.validation_classes is None:
+            sys.exit(
+                "htl: error: set protocol.validation_classes, so as not to tune on test labels"
+            )
+        if not any(override.startswith("hydra.sweep.subdir") for override in hydra.overrides.hydra):
+            params = [
+                f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()
+            ]
+            keys = ",".join(f'"{key}"' for key in _varied([*params, *hydra.overrides.task]))
+            # Every launcher composes each job's config with these overrides.
+            with read_write(hydra.overrides.hydra):
+                hydra.overrides.hydra.append(f"hydra.sweep.subdir='${{run_name:{keys}}}'")
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        from htl.app.board import write_sweep_curves
+
         folder = Path(config.hydra.sweep.dir)
-        files = [file for file in folder.rglob(RESULTS) if file.stat().st_mtime >= self.start]
-        runs = [json.loads(file.read_text("utf-8")) for file in files]
-        print(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
-        if failed := sum(run["status"] != "ok" for run in runs):
-            sys.exit(f"htl: {failed} of {len(runs)} jobs failed")
+        runs = read_runs([folder])
+        write_sweep_curves(folder / "curves", runs)
+        print(f"Curves: {tensorboard_command(folder)}\nTables: htl-report {quoted(folder)}")
+        if failed := len(_failures(folder) - self.earlier_failures):
+            sys.exit(f"htl: {failed} of the sweep's {len(runs)} jobs failed")

@@ -1,11 +1,12 @@
-"""Finding and decoding image files."""
+"""Decoding image files."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,12 +16,6 @@ from htl.errors import InputError
 
 MOST_PIXELS = 80_000_000
 _DECODED = ("JPEG", "MPO", "PNG", "WEBP", "GIF")
-# Includes formats that are refused, so that no picture is passed over in silence.
-_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffixes in ("jpg jpeg jpe jfif png webp gif", "bmp tif tiff heic heif avif jp2 pgm ppm")
-    for suffix in suffixes.split()
-)
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -34,23 +29,6 @@ class Photo:
     @classmethod
     def at(cls, path: Path) -> "Photo":
         return cls(path, file_digest(path))
-
-
-def visible_entries(folder: Path) -> list[Path]:
-    with reading(folder):
-        return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.is_dir()
-
-
-def images_under(folder: Path) -> Iterator[Path]:
-    for path in visible_entries(folder):
-        if is_image(path):
-            yield path
-        elif path.is_dir():
-            yield from images_under(path)
 
 
 def _check_header(path: Path) -> None:
@@ -95,3 +73,13 @@ def load_grey(paths: Sequence[Path], longer_side: int) -> list[Tensor]:
     with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         warnings.filterwarnings("ignore", module=r"(torchvision|PIL)\.")
         return list(pool.map(lambda path: _load_grey(path, longer_side), paths))
+
+
+def thumbnail(path: Path, side: int) -> Tensor:
+    """The middle square in colour, (3, side, side), for showing."""
+    from PIL import Image, ImageOps
+
+    with reading(path), Image.open(path) as image:
+        image.draft("RGB", (side, side))
+        square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (side, side))
+    return torch.from_numpy(np.array(square)).permute(2, 0, 1)

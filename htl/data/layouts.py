@@ -1,16 +1,20 @@
 """The folder layouts of photographs and of text."""
 
+import csv
+import gzip
+import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Generic, get_args
 
-from htl.data.images import Photo, images_under, is_image, visible_entries
+from htl.data.folders import class_folders
+from htl.data.images import Photo
 from htl.data.records import Instance, Records, clean_label, refuse_lookalikes, without_copies
 from htl.data.tables import Table, reading
-from htl.errors import InputError, SettingError, check_choice, listing
+from htl.errors import InputError, SettingError, check_choice, check_names, listing
 from htl.monitor import monitor
 from htl.problem import BridgeKind, holds_target_instances
 
@@ -33,6 +37,8 @@ class DataSet(ABC, Generic[Instance]):
     source: Path | str | None = None
     corpus: Path | str | None = None
     keywords: Path | str | None = None
+    classes: Sequence[str] | None = None
+    """The classes to read, where not all are wanted."""
     bridge_kind: BridgeKind
     source_language: str = "english"
     encoding: str = "utf-8-sig"
@@ -41,16 +47,22 @@ class DataSet(ABC, Generic[Instance]):
 
     def __post_init__(self) -> None:
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
+        if self.classes is not None:
+            self.classes = check_names("classes", self.classes)
         try:
             "".encode(self.encoding)
         except (LookupError, TypeError) as error:
             raise SettingError(f"encoding {self.encoding!r} is not a text encoding") from error
 
     @abstractmethod
-    def _read_target(self, path: Path) -> tuple[list[Instance], list[str]]: ...
+    def _read_target(self, path: Path) -> list[tuple[Instance, str, str]]:
+        """Each instance of a wanted class, with its label and its name."""
 
     @abstractmethod
     def _read_bridge(self, table: Table) -> list[tuple[Instance, str]]: ...
+
+    def _wants(self, label: str) -> bool:
+        return self.classes is None or label in self.classes
 
     def _wants_bridge(self, roles: Collection[str]) -> bool:
         return "bridge" in roles
@@ -95,15 +107,26 @@ class DataSet(ABC, Generic[Instance]):
         return Table(self._existing(name), self.encoding)
 
     def _target_records(self) -> Records[Instance]:
-        everything, all_labels = self._read_target(self._existing("target"))
-        target, labels = without_copies(everything, all_labels)
-        if copies := len(everything) - len(target):
+        everything = self._read_target(path := self._existing("target"))
+        found = {label for _, label, _ in everything}
+        if absent := [label for label in self.classes or () if label not in found]:
+            raise InputError(f"data.classes names {listing(absent)}, which {path} lacks")
+        if not found:
+            raise InputError(f"{path} holds no class")
+        rows = without_copies(everything)
+        if copies := len(everything) - len(rows):
             monitor().note(f"Left out {copies} target instances that are copies of others.")
-        if emptied := sorted(set(all_labels) - set(labels)):
+        if emptied := sorted(found - {label for _, label, _ in rows}):
             raise InputError(f"every instance of {listing(emptied)} is also in another class")
-        positions = {label: position for position, label in enumerate(sorted(set(labels)))}
-        numbers = [positions[label] for label in labels]
-        return Records(tuple(positions), target, numbers, self.bridge_kind, self.source_language)
+        positions = {label: position for position, label in enumerate(sorted(found))}
+        return Records(
+            tuple(positions),
+            [instance for instance, _, _ in rows],
+            [positions[label] for _, label, _ in rows],
+            [name for _, _, name in rows],
+            self.bridge_kind,
+            self.source_language,
+        )
 
     def _add_bridge(self, records: Records[Instance]) -> None:
         table = self._table("bridge")
@@ -124,6 +147,8 @@ class DataSet(ABC, Generic[Instance]):
         positions = {label: position for position, label in enumerate(classes)}
         rows = []
         for line, (label, text) in table.rows("label", column):
+            if not self._wants(clean_label(label)):
+                continue
             if clean_label(label) not in positions:
                 cause = f"the label {label!r} is not a class of the target: {listing(classes, 10)}"
                 raise table.error(line, cause)
@@ -162,19 +187,12 @@ class Photos(DataSet[Photo]):
         # The codebook is fitted on the bridge, so that all methods see the same features.
         return "bridge" in roles or self._has("bridge")
 
-    def _read_target(self, path: Path) -> tuple[list[Photo], list[str]]:
-        photos, labels = [], []
-        for entry in visible_entries(path):
-            if is_image(entry):
-                raise InputError(f"{entry} has no label; put it in a folder named for its class")
-            if entry.is_dir():
-                if not (found := [Photo.at(file) for file in images_under(entry)]):
-                    raise InputError(f"the class folder {entry} holds no image")
-                photos += found
-                labels += [clean_label(entry.name)] * len(found)
-        if not photos:
-            raise InputError(f"{path} holds no class folder")
-        return photos, labels
+    def _read_target(self, path: Path) -> list[tuple[Photo, str, str]]:
+        return [
+            (Photo.at(file), label, str(file))
+            for label, files in class_folders(path, self._wants)
+            for file in files
+        ]
 
     def _read_bridge(self, table: Table) -> list[tuple[Photo, str]]:
         """One row for each image, with the texts of all the rows that name it."""
@@ -203,11 +221,11 @@ class Texts(DataSet[str]):
         records.target_language = self.target_language
         return records
 
-    def _read_target(self, path: Path) -> tuple[list[str], list[str]]:
-        rows = [values for _, values in Table(path, self.encoding).rows("label", "text")]
-        labels = [clean_label(label) for label, _ in rows]
-        refuse_lookalikes(labels, path)
-        return [text for _, text in rows], labels
+    def _read_target(self, path: Path) -> list[tuple[str, str, str]]:
+        table = Table(path, self.encoding).rows("label", "text")
+        rows = [(text, clean_label(label), f"{path}:{line}") for line, (label, text) in table]
+        refuse_lookalikes((label for _, label, _ in rows), path)
+        return [row for row in rows if self._wants(row[1])]
 
     def _read_bridge(self, table: Table) -> list[tuple[str, str]]:
         sides = "target", "source"
@@ -224,3 +242,22 @@ def _bare(entry: str) -> str:
     'Absorption'
     """
     return re.sub(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}", "", entry)
+
+
+def write_layout(
+    folder: Path,
+    bridge: Iterable[tuple[str, str]],
+    source: Iterable[tuple[str, str]],
+    keywords: Mapping[str, str],
+    corpus: Iterable[str],
+) -> None:
+    """The tables of a folder of photographs."""
+    for name, header, rows in (
+        ("bridge", ("image", "text"), bridge),
+        ("source", ("label", "text"), source),
+        ("keywords", ("label", "keywords"), keywords.items()),
+    ):
+        with (folder / _FILES[name]).open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([header, *rows])
+    with gzip.open(folder / _FILES["corpus"], "wt", 1, encoding="utf-8") as lines:
+        lines.writelines(json.dumps({"text": text}) + "\n" for text in corpus)

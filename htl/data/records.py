@@ -4,10 +4,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from htl.cache import digest
 from htl.data.images import Photo
 from htl.data.tables import Table
 from htl.errors import InputError
@@ -23,6 +25,8 @@ class Records(Generic[Instance]):
     classes: tuple[str, ...]
     target: list[Instance]
     labels: list[int]
+    names: list[str]
+    """What to call each target instance: its file, or its line."""
     bridge_kind: BridgeKind
     source_language: str
     target_language: str | None = None
@@ -34,6 +38,15 @@ class Records(Generic[Instance]):
     source_labels: list[int] = field(default_factory=list)
     corpus: Table | None = None
     """Left on disk, to be streamed."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the content of what was read, and not with where it lies."""
+
+        def content(item: Photo | Table) -> object:
+            return item.digest if isinstance(item, Photo) else item.fingerprint
+
+        return digest([getattr(self, f.name) for f in fields(self) if f.name != "names"], content)
 
     @property
     def class_sizes(self) -> list[int]:
@@ -58,12 +71,9 @@ def refuse_lookalikes(labels: Iterable[str], path: Path) -> None:
             )
 
 
-def without_copies(
-    instances: Sequence[Instance], labels: Sequence[str]
-) -> tuple[list[Instance], list[str]]:
+def without_copies(rows: Sequence[tuple[Instance, str, str]]) -> list[tuple[Instance, str, str]]:
     """Each instance once, so that none is both trained and tested on; none with two labels."""
-    seen: dict[Instance, set[str]] = {}
-    for instance, label in zip(instances, labels, strict=True):
-        seen.setdefault(instance, set()).add(label)
-    kept = {instance: found.pop() for instance, found in seen.items() if len(found) == 1}
-    return list(kept), list(kept.values())
+    seen: dict[Instance, dict[str, tuple[Instance, str, str]]] = {}
+    for row in rows:
+        seen.setdefault(row[0], {}).setdefault(row[1], row)
+    return [row for by_label in seen.values() if len(by_label) == 1 for row in by_label.values()]

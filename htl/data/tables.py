@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -44,6 +45,11 @@ class Table:
     @property
     def _suffixes(self) -> list[str]:
         return [suffix.lower() for suffix in self.path.suffixes[-2:]]
+
+    @cached_property
+    def fingerprint(self) -> object:
+        """Changes with the content, and with how it is read."""
+        return file_digest(self.path), self._suffixes, self.encoding
 
     def rows(self, *columns: str, may_be_empty: Sequence[str] = ()) -> Iterator[Row]:
         """Streams the named columns, stripped of surrounding space. Blank rows are passed over."""

@@ -1,10 +1,7 @@
 """A small synthetic data set, drawn into the cache and read back as any folder of photographs."""
 
-import csv
-import gzip
-import json
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +10,7 @@ from numpy.typing import NDArray
 
 from htl.cache import Cache
 from htl.data.images import Photo
-from htl.data.layouts import ROLES, Photos
+from htl.data.layouts import ROLES, Photos, write_layout
 from htl.data.records import Records
 from htl.data.tables import file_digest
 from htl.monitor import monitor
@@ -35,13 +32,14 @@ class Toy:
     """Four patterns among clutter, with noisy tags and documents about them."""
 
     cache: Cache
+    classes: Sequence[str] | None = None
 
     def folder(self) -> Path:
         return self.cache.folder("toy", file_digest(Path(__file__)), _write)
 
     def read(self, roles: Collection[str] = ROLES) -> Records[Photo]:
         monitor().note("The toy set is synthetic: its accuracies say nothing about real data.")
-        return Photos(root=self.folder()).read(roles)
+        return Photos(root=self.folder(), classes=self.classes).read(roles)
 
 
 def _pattern(label: str, rng: random.Random) -> NDArray[np.float64]:
@@ -80,11 +78,6 @@ def _text(label: str, length: int, rng: random.Random) -> str:
     return " ".join(rng.choice(pool) for pool in rng.choices(pools, [5, 5, 1], k=length))
 
 
-def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-
-
 def _write(folder: Path) -> None:
     rng = random.Random(0)
     bridge: list[tuple[str, str]] = []
@@ -95,11 +88,7 @@ def _write(folder: Path) -> None:
             name = f"bridge/{len(bridge):03}.jpg"
             _draw(label, folder / name, rng)
             bridge.append((name, _text(label, 8, rng)))
-    _write_table(folder / "bridge.csv", ("image", "text"), bridge)
     source = [(label, _text(label, 30, rng)) for label in list(_WORDS) * _SOURCE_PER_CLASS]
-    _write_table(folder / "source.csv", ("label", "text"), source)
-    keywords = [(label, " ".join(words[:3])) for label, words in _WORDS.items()]
-    _write_table(folder / "keywords.csv", ("label", "keywords"), keywords)
-    with gzip.open(folder / "corpus.jsonl.gz", "wt", encoding="utf-8") as file:
-        for label in rng.choices(list(_WORDS), k=_CORPUS):
-            print(json.dumps({"text": _text(label, 12, rng)}), file=file)
+    keywords = {label: " ".join(words[:3]) for label, words in _WORDS.items()}
+    corpus = [_text(label, 12, rng) for label in rng.choices(list(_WORDS), k=_CORPUS)]
+    write_layout(folder, bridge, source, keywords, corpus)

@@ -1,9 +1,7 @@
-"""Which classes make a task, and which of its instances are labelled in each repeat."""
+"""Which of a task's instances are labelled in each repeat."""
 
-import itertools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -11,9 +9,9 @@ from torch import Tensor
 
 from htl.devices import uniform
 from htl.errors import InputError, check_integer, check_seed
+from htl.evaluation.tasks import Task, combinations, named, set_aside
 from htl.sparse import pack
 
-MOST_TASKS = 100_000
 _CPU = torch.device("cpu")
 
 
@@ -46,6 +44,10 @@ class Protocol:
     repeats: int = 30
     ways: int | Literal["all"] = 2
     """Classes per task. Every combination of that many is a task."""
+    tasks: Sequence[Sequence[str]] | None = None
+    """The tasks by their classes' names, in place of every combination."""
+    validation_classes: Sequence[str] | int | None = None
+    """Classes to set aside for tuning, or how many to draw. No reported task holds one."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -61,32 +63,36 @@ class Protocol:
     def has_labels(self) -> bool:
         return self.total_shots is not None or self.shots > 0
 
-    def tasks(self, classes: Sequence[str], sizes: Sequence[int]) -> list[tuple[int, ...]]:
-        """The tasks, given each class's number of instances. Refuses what cannot be drawn."""
-        ways = len(classes) if self.ways == "all" else self.ways
-        if not 2 <= ways <= len(classes):
-            raise InputError(
-                f"a task needs {max(ways, 2)} classes (protocol.ways), "
-                f"and the target has {len(classes)}"
-            )
-        if math.comb(len(classes), ways) > MOST_TASKS:
-            raise InputError(
-                f"protocol.ways={ways} of {len(classes)} classes makes more than the limit of "
-                f"{MOST_TASKS:,} tasks"
-            )
-        fewest, label = min(zip(sizes, classes, strict=True))
+    def list_tasks(self, classes: Sequence[str], sizes: Sequence[int]) -> list[Task]:
+        """The reported tasks, given each class's size. Refuses what cannot be drawn."""
+        aside = set_aside(classes, self.validation_classes)
+        if self.tasks is None:
+            tasks = combinations([c for c in range(len(classes)) if c not in aside], self.ways)
+        else:
+            tasks = [task for task in named(classes, self.tasks) if set(aside).isdisjoint(task)]
+            if not tasks:
+                raise InputError("every task of protocol.tasks holds a validation class")
+        fewest, label = min((sizes[c], classes[c]) for c in set().union(*tasks))
         if self.total_shots is None and fewest <= self.shots:
             raise InputError(
                 f"protocol.shots={self.shots} leaves nothing to test in the class {label!r}, "
                 f"which has {fewest} instances"
             )
-        smallest_task = sum(sorted(sizes)[:ways])
-        if self.total_shots is not None and not ways <= self.total_shots < smallest_task:
+        ways, smallest = len(tasks[0]), min(sum(sizes[c] for c in task) for task in tasks)
+        if self.total_shots is not None and not ways <= self.total_shots < smallest:
             raise InputError(
                 f"protocol.total_shots={self.total_shots} must be at least {ways}, one per class, "
-                f"and below {smallest_task}, the instances of the smallest task"
+                f"and below {smallest}, the instances of the smallest task"
             )
-        return list(itertools.combinations(range(len(classes)), ways))
+        return tasks
+
+    def validation(self, classes: Sequence[str]) -> "Protocol | None":
+        """The same protocol on the classes that are set aside."""
+        if not (aside := set_aside(classes, self.validation_classes)):
+            return None
+        ways = self.ways if self.tasks is None else len(named(classes, self.tasks)[0])
+        tasks = [[classes[c] for c in task] for task in combinations(aside, ways)]
+        return replace(self, tasks=tasks, validation_classes=None)
 
     def draw(self, classes: Sequence[str], labels: Tensor, tasks: Tensor) -> Episodes:
         """The episodes of some tasks (tasks, ways), given the target's labels (n,)."""

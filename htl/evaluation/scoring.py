@@ -1,6 +1,8 @@
 """Running a method on episodes, in batches that fit memory."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,7 @@ from torch import Tensor
 from htl.devices import memory_budget, spans
 from htl.errors import InputError
 from htl.evaluation.episodes import Episodes, Protocol
-from htl.methods.base import Labelled, Method
+from htl.methods.base import Labelled, Method, watcher
 from htl.monitor import monitor
 from htl.problem import Problem
 from htl.sparse import pack, take
@@ -40,15 +42,26 @@ def check_fits(method: Method[Any], protocol: Protocol) -> None:
 
 
 def evaluate(
-    method: Method[Any], problem: Problem, labels: Tensor, protocol: Protocol | None = None
+    method: Method[Any],
+    problem: Problem,
+    labels: Tensor,
+    protocol: Protocol | None = None,
+    *,
+    by_iteration: bool = False,
+    on_predictions: Callable[[Episodes, Tensor], None] | None = None,
 ) -> Evaluation:
-    """The method's accuracy on every episode, given the target's labels (n,)."""
+    """The method's accuracy on every episode, given the target's labels (n,).
+
+    Args:
+        by_iteration: also draw a curve of accuracy over the iterations of `Method.prepare`.
+        on_predictions: called with each batch of episodes and its `predict` result.
+    """
     protocol = protocol or Protocol()
     check_fits(method, protocol)
     problem.check_labels("labels", labels, problem.target.shape[0])
     labels = labels.to(problem.device)
     sizes = torch.bincount(labels).tolist()
-    tasks = protocol.tasks(problem.classes, sizes)
+    tasks = protocol.list_tasks(problem.classes, sizes)
     if method.cross_validation and min(sizes) < 2:
         raise InputError("cross-validation needs at least 2 instances of each class")
     ways = len(tasks[0])
@@ -63,12 +76,35 @@ def evaluate(
             if method.cross_validation:
                 predictions = _cross_validate(method, problem, episodes, protocol)
             else:
-                predictions = predict(method, problem, episodes)
-            correct = (predictions == episodes.labels[:, None, :]) & episodes.testing
-            accuracies.append(correct.sum(-1).double() / episodes.testing.sum(-1))
+                with _watching(method, problem, episodes) if by_iteration else nullcontext():
+                    predictions = predict(method, problem, episodes)
+            if on_predictions is not None:
+                on_predictions(episodes, predictions.expand_as(episodes.training))
+            accuracies.append(_accuracies(episodes, predictions))
             advance(len(batch))
     names = [tuple(problem.classes[position] for position in task) for task in tasks]
     return Evaluation(names, torch.cat(accuracies))
+
+
+def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:
+    correct = (predictions == episodes.labels[:, None, :]) & episodes.testing
+    return correct.sum(-1).double() / episodes.testing.sum(-1)
+
+
+@contextmanager
+def _watching(method: Method[Any], problem: Problem, episodes: Episodes) -> Iterator[None]:
+    """The accuracy goes to the monitor alone: nothing comes back to the method."""
+    write = monitor().curves("accuracy")
+
+    def watch(state: Any, step: int) -> None:
+        accuracies = _accuracies(episodes, _classify(method, state, problem, episodes))
+        write({"by_iteration": float(accuracies.mean())}, step)
+
+    token = watcher.set(watch)
+    try:
+        yield
+    finally:
+        watcher.reset(token)
 
 
 def _heads(ways: int) -> int:
@@ -86,10 +122,15 @@ def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor
 
     The method is handed the labels of ``episodes.training``, and no others.
     """
-    (tasks, repeats, instances), ways = episodes.training.shape, episodes.tasks.shape[1]
-    budget = memory_budget(problem.device)
     with monitor().stage("prepare"):
         state = method.prepare(problem, episodes.tasks)
+    return _classify(method, state, problem, episodes)
+
+
+@torch.no_grad()
+def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episodes) -> Tensor:
+    (tasks, repeats, instances), ways = episodes.training.shape, episodes.tasks.shape[1]
+    budget = memory_budget(problem.device)
     predictions = episodes.labels.new_empty(tasks, repeats, instances)
     for some in spans(repeats, tasks * _episode_cost(problem, instances, ways), budget):
         with monitor().stage("fit"):

@@ -1,6 +1,7 @@
 """The problem that a solver sees: the objective in one factor, with all others fixed."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,15 @@ from htl.sparse import reciprocal
 class Block(ABC):
     objective: Term
     start: Tensor
+
+    @cached_property
+    def at_start(self) -> tuple[Tensor, Tensor]:
+        """The objective's value and gradient."""
+        return self.objective.with_gradient(self.start)
+
+    def gradient_norm(self) -> Tensor:
+        """(tasks,), the norm of the gradient in the factor's entries, at the start."""
+        return self.at_start[1].flatten(1).norm(dim=1).double()
 
     @abstractmethod
     def commit(self, x: Tensor, tasks: Tensor) -> None:
@@ -53,12 +63,16 @@ class QuadraticBlock(Block):
         diagonal += 8 * torch.maximum(eps * curvatures[:, -1:], -curvatures[:, :1])
         self.scales = reciprocal(diagonal).sqrt()
         scaling = self.scales[:, :, None] * self.scales[:, None, :]
-        values, axes = torch.linalg.eigh(cross_moment(self.residual, self.metric) * scaling)
+        self.moment = cross_moment(self.residual, self.metric)
+        values, axes = torch.linalg.eigh(self.moment * scaling)
         floor = eps * values[:, -1:].clamp_min(0)
         lengths = values.clamp_min(floor).sqrt()
         self.basis = axes * reciprocal(lengths)[:, None, :]
         self.objective = Quadratic(0.0, lengths[:, :, None] * axes.mT, hessian * scaling)
         self.start = torch.zeros_like(hessian)
+
+    def gradient_norm(self) -> Tensor:
+        return 2 * self.moment.diagonal(dim1=1, dim2=2).sum(1).clamp_min(0).sqrt()
 
     def commit(self, x: Tensor, tasks: Tensor) -> None:
         mixing = self.scales[:, :, None] * (self.basis @ x) * self.scales[:, None, :]

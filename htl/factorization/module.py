@@ -26,6 +26,7 @@ class BlockSweep(torch.optim.Optimizer):
         active = module.active
         for name in model.factors:
             block = model.block(name)
+            module.gradient_norms[f"gradient_{name}"] = block.gradient_norm()
             point = module.solver.solve(block, active)
             block.commit(point.x, active)
             model.moved(name)
@@ -37,7 +38,8 @@ class CMF(LightningModule):
 
     A task stops, and its factors stay as they are, once an iteration lowers its objective by less
     than ``tolerance`` times its value. The means over tasks of the objective and of each of its
-    terms are logged at the start (step 0) and after every iteration.
+    terms are logged at the start (step 0) and after every iteration, and so is the norm of each
+    factor's gradient as its turn came.
     """
 
     active: Tensor
@@ -52,6 +54,7 @@ class CMF(LightningModule):
         solver.check(model)
         self.model, self.solver, self.tolerance = model, solver, tolerance
         self.automatic_optimization = False
+        self.gradient_norms: dict[str, Tensor] = {}
         everyone = torch.ones(model.tasks, dtype=torch.bool, device=next(model.parameters()).device)
         self.register_buffer("active", everyone)
         self.register_buffer("stalled", ~everyone)
@@ -88,10 +91,10 @@ class CMF(LightningModule):
 
     def _evaluate(self) -> None:
         terms = self.model.terms()
-        values = torch.stack(list(terms.values()))
-        self.objective = values.sum(0)
-        means = torch.cat([values, self.objective[None]]).mean(1)
-        logged = dict(zip([*terms, "objective"], means.tolist(), strict=True))
+        self.objective = torch.stack(list(terms.values())).sum(0)
+        values = terms | {"objective": self.objective} | self.gradient_norms
+        means = torch.stack(list(values.values())).mean(1)
+        logged = dict(zip(values, means.tolist(), strict=True))
         for name, is_finite in zip(logged, means.isfinite().tolist(), strict=True):
             if not is_finite:
                 raise InputError(f"the factorization diverged: {name} is {logged[name]}")

@@ -2,13 +2,13 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import Logger
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger
 
 from htl.factorization.module import CMF
 from htl.monitor import monitor
@@ -31,6 +31,17 @@ class _MonitorLogger(Logger):
         """The run's settings are recorded by its caller."""
 
 
+class _Watch(Callback):
+    def __init__(self, watch: Callable[[int], None]) -> None:
+        self.watch = watch
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.watch(trainer.global_step)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.watch(trainer.global_step)
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Without Lightning's banner, and its advice on accelerators and data loaders."""
@@ -45,8 +56,11 @@ def _quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
-def train(module: CMF, max_iterations: int) -> None:
-    """Fit on the device that the matrices are on, and leave the factors there."""
+def train(module: CMF, max_iterations: int, watch: Callable[[int], None] | None = None) -> None:
+    """Fit on the device that the matrices are on, and leave the factors there.
+
+    ``watch`` is called with the iteration's number, at the start and after each iteration.
+    """
     device = module.active.device
     with _quiet():
         Trainer(
@@ -54,6 +68,7 @@ def train(module: CMF, max_iterations: int) -> None:
             devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=max_iterations,
             logger=_MonitorLogger(),
+            callbacks=[_Watch(watch)] if watch else [],
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,

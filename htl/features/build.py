@@ -34,6 +34,8 @@ def build_problem(
     reader = Reader(Analyzer(records.source_language, text.stop_words), cache, device)
     # Text first: it is quick, and so are its errors.
     tags = source = corpus = matches = None
+    vocabulary: list[str] = []
+    target_words: list[str] = []
     if records.keywords:
         vocabulary, tags, matches = _source_side(records, text, reader)
         if records.source:
@@ -46,12 +48,16 @@ def build_problem(
         target, *other_side = _photographs(records, images, cache, device)
     else:
         analyzer = Analyzer(records.target_language, text.stop_words)
-        target, *other_side = _documents(records, text, Reader(analyzer, cache, device))
+        target_words, (target, *other_side) = _documents(
+            records, text, Reader(analyzer, cache, device)
+        )
     if empty := int((row_sums(target) == 0).sum()):
         monitor().note(f"{empty} target instances have no features.")
     bridge = None if tags is None else Bridge(other_side[0], tags, records.bridge_kind, matches)
     scaling = images.scaling if records.target_language is None else "unit"
-    problem = Problem(records.classes, target, bridge, source, corpus, scaling)
+    problem = Problem(
+        records.classes, target, bridge, source, corpus, scaling, vocabulary, target_words
+    )
     return problem, torch.tensor(records.labels, device=device)
 
 
@@ -91,8 +97,10 @@ def _photographs(
     return images.extract(groups, records.bridge_target or records.target, cache, device)
 
 
-def _documents(records: Records[str], text: TextFeatures, reader: Reader) -> Sequence[Matrix]:
-    """The target and, where a method reads it, the bridge's Z, over the target's vocabulary."""
+def _documents(
+    records: Records[str], text: TextFeatures, reader: Reader
+) -> tuple[list[str], Sequence[Matrix]]:
+    """The target's vocabulary, and over it the target and, where a method reads it, Z."""
     counts = reader.count(records.target)
     if not (vocabulary := counts.frequent(text.min_count)):
         raise InputError(
@@ -100,9 +108,12 @@ def _documents(records: Records[str], text: TextFeatures, reader: Reader) -> Seq
         )
     target = counts.over(vocabulary)
     if not records.keywords:
-        return [text.weigh(target)]
+        return vocabulary, [text.weigh(target)]
     side = reader.count(records.bridge_target).over(vocabulary)
     if not len(side.values):
         raise InputError("the target documents share no word with the bridge's target column")
     is_weighted = holds_target_instances(records.bridge_kind)
-    return [text.weigh(target), text.weigh(side, target) if is_weighted else binary(side)]
+    return vocabulary, [
+        text.weigh(target),
+        text.weigh(side, target) if is_weighted else binary(side),
+    ]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from htl.cache import Cache, code_version
-from htl.data.tables import Table, file_digest
+from htl.data.tables import Table
 from htl.features.words import Analyzer, Counts
 from htl.monitor import monitor
 from htl.sparse import Sparse, dense, row_sums
@@ -56,7 +56,7 @@ class Reader:
                 blocks.append(self.analyzer.count(texts).over(vocabulary))
             return binary(Sparse.from_blocks(blocks)).parts
 
-        content = file_digest(corpus.path), corpus.path.suffixes, corpus.encoding, vocabulary
+        content = corpus.fingerprint, vocabulary
         return Sparse(*self.cache.fetch("corpus", self._key(*content), build)).to(self.device)
 
     def matches(self, texts: Counts, keywords: Sequence[Sequence[str]]) -> Tensor:

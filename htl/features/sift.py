@@ -37,6 +37,10 @@ class DenseSIFT:
         check_integer("stride", self.stride, 1, 256)
         check_number("min_contrast", self.min_contrast, 0, 1)
 
+    @property
+    def floats_per_pixel(self) -> int:
+        return max(_ANGLES, LENGTH // self.stride**2)
+
     @cached_property
     def kornia(self) -> "DenseSIFTDescriptor":
         from kornia.feature import DenseSIFTDescriptor

@@ -14,7 +14,8 @@ from htl.data.images import Photo, load_grey
 from htl.devices import block_budget, spans, uniform
 from htl.errors import InputError, check_choice, check_integer, check_seed
 from htl.features.codebook import kmeans, nearest
-from htl.features.sift import LENGTH, DenseSIFT
+from htl.features.keypoints import KeypointSIFT
+from htl.features.sift import DenseSIFT
 from htl.monitor import monitor
 from htl.problem import Scaling
 
@@ -24,7 +25,7 @@ _DESCRIPTORS_PER_IMAGE = 100
 
 @dataclass(frozen=True, kw_only=True)
 class VisualWords:
-    descriptor: DenseSIFT = field(default_factory=DenseSIFT)
+    descriptor: DenseSIFT | KeypointSIFT = field(default_factory=DenseSIFT)
     words: int = 512
     longer_side: int = 192
     sample: int = 100_000
@@ -118,7 +119,7 @@ class VisualWords:
                 for place, image in enumerate(images):
                     by_size[image.shape].append(place)
                 for size, places in by_size.items():
-                    cost = size.numel() * max(8, LENGTH // self.descriptor.stride**2)
+                    cost = size.numel() * self.descriptor.floats_per_pixel
                     for span in spans(len(places), cost, block_budget(device)):
                         batch = torch.stack([images[place] for place in places[span]]).to(device)
                         yield [window.start + at for at in places[span]], *self.descriptor(batch)

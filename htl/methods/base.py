@@ -1,8 +1,10 @@
 """A method's three steps: prepare without labels, fit a batch of episodes, score instances."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
@@ -55,6 +57,11 @@ class Method(ABC, Generic[State]):
 
     @abstractmethod
     def fit(self, state: State, labelled: Labelled) -> Predictor: ...
+
+
+Watcher = Callable[[Any, int], None]
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+"""Where one is set, an iterative `prepare` calls it with its state and each iteration's number."""
 
 
 def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:

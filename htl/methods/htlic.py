@@ -17,8 +17,9 @@ from htl.factorization import (
     Stored,
 )
 from htl.factorization.starts import random_start, spectral_start
-from htl.methods.base import bridge_footprint
+from htl.methods.base import bridge_footprint, watcher
 from htl.methods.encoding import Encoder, EncodingMethod, Projection, scaled_bridge
+from htl.methods.views import show_factors
 from htl.monitor import monitor
 from htl.problem import Problem, Selection
 from htl.sparse import entrywise, take
@@ -97,8 +98,15 @@ class HTLIC(EncodingMethod):
         from htl.factorization.training import train
 
         module = CMF(self.factorization(problem, tasks), self.solver, self.tolerance)
-        train(module, self.max_iterations)
+        u, v, watch = module.model.factors["U"], module.model.factors["V"], watcher.get()
+
+        def encoder() -> Encoder:
+            return Projection(problem.scaling, u.entries())
+
+        train(module, self.max_iterations, watch and (lambda step: watch(encoder(), step)))
         monitor().measure("cmf_objective", module.objective)
         monitor().measure("cmf_iterations", module.iterations)
         monitor().measure("cmf_converged", module.converged)
-        return Projection(problem.scaling, module.model.factors["U"].entries())
+        rows = problem.bridge_rows(tasks[:1], self.bridge)[0]
+        show_factors(problem, tasks[0], rows, u.entries()[0], v.entries()[0])
+        return encoder()

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.errors import InputError, listing
 from htl.methods.base import Labelled, Method, Predictor, bridge_footprint, bridge_height
 from htl.methods.encoding import Encoder, check_cost, train_svm
 from htl.problem import Problem
@@ -48,10 +47,8 @@ class SearchImage(Method[SearchResults]):
 
     def prepare(self, problem: Problem, tasks: Tensor) -> SearchResults:
         matches = problem.class_matches(tasks)
-        matches = matches & (matches.sum(1, keepdim=True) == 1)
-        if lacking := tasks[~matches.any(-1)].unique().tolist():
-            names = listing(problem.classes[c] for c in lacking)
-            raise InputError(f"every bridge row that matches {names} matches another class too")
+        drawn = problem.sample.of_bridge(matches.any(1))[:, None, :]
+        matches = matches & drawn & (matches.sum(1, keepdim=True) == 1)
         rows = pack(matches.any(1))
         labels = matches.byte().argmax(1).gather(1, rows.clamp_min(0)).masked_fill(rows < 0, -1)
         images = take(problem.need_bridge().target, rows)

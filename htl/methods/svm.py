@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from htl.devices import block_budget, spans
+from htl.errors import InputError
 from htl.methods.base import Labelled
 from htl.methods.svm_dual import solve_dual
 from htl.sparse import Matrix, entrywise, inner_products, pack
@@ -45,6 +46,8 @@ def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
 
     # Each class's rows in each episode, then each pair's: (problems, n), padded with -1.
     by_class = pack(labels[:, :, None, :] == torch.arange(ways, device=device)[:, None])
+    if not (by_class >= 0).any(-1).all():
+        raise InputError("a class has no instance to train the SVM on; raise protocol.shots")
     first, second = _pairs(ways, device)
     members = torch.cat([by_class[:, :, first], by_class[:, :, second]], dim=-1).flatten(0, 2)
     order = pack(members >= 0)

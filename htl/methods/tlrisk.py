@@ -17,6 +17,7 @@ from htl.errors import (
     listing,
 )
 from htl.methods.base import Labelled, Method, Predictor, bridge_footprint
+from htl.methods.views import show_translations
 from htl.monitor import monitor
 from htl.problem import Problem, Selection, Source, holds_target_instances
 from htl.sparse import Matrix, dense, distributions, entrywise, row_sums
@@ -102,7 +103,9 @@ class TLRisk(Method[Translated]):
         words = self._class_words(problem.source, len(problem.classes), tasks, translator)
         if not words.any():
             raise InputError("no word of the source documents has a translation in the bridge")
-        return Translated(translator(words), self._prior(problem, tasks), _background(problem))
+        models = translator(words)
+        show_translations(problem, tasks, words, models)
+        return Translated(models, self._prior(problem, tasks), _background(problem))
 
     def _class_words(
         self, source: Source, classes: int, tasks: Tensor, translator: Translator

@@ -126,7 +126,7 @@ def test_a_failed_job_does_not_stop_a_sweep_but_fails_it(htl):
         results(file.parent)["status"] for file in Path("sweep").glob("*/results.json")
     )
     assert (outcome.code, statuses) == (1, ["failed", "ok"])
-    assert "1 of 2 jobs failed" in outcome.err
+    assert "1 of the sweep's 2 jobs failed" in outcome.err
 
 
 def test_help_does_not_import_torch():

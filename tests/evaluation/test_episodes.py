@@ -9,7 +9,7 @@ LABELS = torch.arange(3).repeat_interleave(torch.tensor(SIZES))[torch.arange(21)
 
 def draw(**settings):
     protocol = Protocol(**settings)
-    return protocol.draw(CLASSES, LABELS, torch.tensor(protocol.tasks(CLASSES, SIZES)))
+    return protocol.draw(CLASSES, LABELS, torch.tensor(protocol.list_tasks(CLASSES, SIZES)))
 
 
 def per_class(episodes):
@@ -53,7 +53,7 @@ def test_episodes_follow_the_seed_and_not_the_batch():
         ({"shots": 5}, "class 'a', which has 5 instances"),
         ({"total_shots": 12}, "below 12"),
         ({"total_shots": 2, "ways": 3}, "at least 3"),
-        ({"ways": 4}, "the target has 3"),
+        ({"ways": 4}, "there are 3"),
         ({"shots": 1.5}, "whole number"),
     ],
 )
@@ -64,4 +64,4 @@ def test_what_cannot_be_drawn_is_refused(settings, cause):
 
 def test_too_many_tasks_are_refused_before_they_are_listed():
     with pytest.raises(InputError, match="limit of 100,000 tasks"):
-        Protocol(ways=20).tasks([str(n) for n in range(200)], [9] * 200)
+        Protocol(ways=20).list_tasks([str(n) for n in range(200)], [9] * 200)

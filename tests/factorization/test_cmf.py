@@ -80,6 +80,10 @@ def test_an_iteration_minimises_w_then_v_then_u(settings, monkeypatch):
     module, _ = fit(start="random", max_iterations=1, **settings)
     (g, f), eye = matrices(1), torch.eye(4, dtype=torch.float64)
     u, v = (start.factors[name].entries()[1] for name in "UV")
+    gradient = (
+        0.3 * (start.factors["W"].entries()[1] @ v.T - f) @ v + 2 * start.factors["W"].entries()[1]
+    )
+    assert_close(module.gradient_norms["gradient_W"][1], gradient.norm())
     w = 0.15 * f @ v @ (0.15 * v.T @ v + eye).inverse()
     v = (0.85 * g.T @ u + 0.15 * f.T @ w) @ (0.85 * u.T @ u + 0.15 * w.T @ w + eye).inverse()
     u = 0.85 * g @ v @ (0.85 * v.T @ v + eye).inverse()
@@ -102,7 +106,7 @@ def test_the_objective_never_rises_and_every_iteration_is_logged(start, settings
     assert list(rows) == list(range(13))
     assert module.trainer.global_step == 12
     assert all(b["objective"] < a["objective"] for a, b in pairwise(rows.values()))
-    terms = rows[12]
+    terms = {name: value for name, value in rows[12].items() if "gradient" not in name}
     assert terms.pop("objective") == pytest.approx(sum(terms.values()))
     assert set(terms) == {"loss_G", "loss_F", "penalty_U", "penalty_V", "penalty_W"}
 

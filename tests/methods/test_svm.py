@@ -15,7 +15,7 @@ from helpers import counts
 
 def agreement(features, problem, labels, protocol):
     """The share of predictions equal to SVC's, over the first tasks of a protocol."""
-    tasks = torch.tensor(protocol.tasks(problem.classes, labels.bincount().tolist())[:12])
+    tasks = torch.tensor(protocol.list_tasks(problem.classes, labels.bincount().tolist())[:12])
     episodes = protocol.draw(problem.classes, labels, tasks)
     training = torch.where(episodes.training, episodes.labels[:, None], -1)
     stack = take(features, episodes.members)

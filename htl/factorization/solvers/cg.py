@@ -46,7 +46,7 @@ class ConjugateGradient(Solver[Descent]):
         check_number("tolerance", self.tolerance, 0, 0.9)
 
     def init(self, block: Block, active: Tensor) -> Descent:
-        value, gradient = block.objective.with_gradient(block.start)
+        value, gradient = block.at_start
         norm = inner(gradient, gradient)
         return Descent(
             block.start,

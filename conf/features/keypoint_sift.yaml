@@ -1,0 +1,12 @@
+# SIFT at interest points, as in both papers.
+_target_: htl.features.VisualWords
+descriptor:
+  _target_: htl.features.keypoints.KeypointSIFT
+  keypoints: 400
+  min_contrast: 0.0067
+words: 512
+longer_side: 192
+sample: 100000
+iterations: 20
+seed: 0
+scaling: sqrt

@@ -1,0 +1,12 @@
+# @package _global_
+# Undoes the departures from the papers that can be undone.
+defaults:
+  - override /features: keypoint_sift
+
+features:
+  words: ${published_words}
+  scaling: none
+text:
+  weighting: counts
+method:
+  start: random

@@ -1,0 +1,1 @@
+# Every combination of protocol.ways classes.

@@ -1,0 +1,75 @@
+"""The work of one run: evaluate a method and its baseline, and write the episodes."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from htl.app import console
+from htl.app.components import Components
+from htl.app.loading import load_problem
+from htl.app.predictions import prediction_writer
+from htl.app.recorder import Recorder
+from htl.app.results import EPISODES, PREDICTIONS, task_name, write_csv
+from htl.data import Records
+from htl.evaluation import Evaluation, evaluate
+from htl.monitor import Monitor
+
+
+def run_experiment(
+    name: str,
+    parts: Components,
+    records: Records[Any],
+    device: torch.device,
+    folder: Path,
+    recorder: Recorder,
+) -> dict[str, Any]:
+    """Returns the run's part of ``results.json``."""
+    method, protocol = parts.method, parts.protocol
+    validation = protocol.validation(records.classes)
+    print(console.describe_data(records), flush=True)
+    with recorder.stage("features"):
+        problem, labels = load_problem(records, parts, device, recorder)
+        problem = problem.sampled(parts.sample)
+
+    wanted = parts.log.predictions
+    with prediction_writer(folder / PREDICTIONS, records) if wanted else nullcontext() as write:
+        by_iteration = parts.log.accuracy_by_iteration
+        result = evaluate(
+            method, problem, labels, protocol, by_iteration=by_iteration, on_predictions=write
+        )
+    rows = {name: result}
+    if name != "orig" and protocol.has_labels:
+        with recorder.stage("orig"):
+            rows["orig"] = evaluate(parts.baseline, problem, labels, protocol)
+    validation_accuracy = None
+    if validation is not None:
+        with recorder.stage("validation"), Monitor().listening():
+            validation_accuracy = evaluate(method, problem, labels, validation).accuracy
+
+    baseline = rows.get("orig")
+    _write_episodes(folder, result, baseline)
+    table = console.accuracy_table(rows, protocol, str(device))
+    print(*console.describe_diagnostics(recorder.diagnostics), "", table, sep="\n")
+    print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
+    return {
+        "accuracy": result.accuracy,
+        "accuracy_std": result.accuracy_std,
+        "orig_accuracy": baseline and baseline.accuracy,
+        "validation_accuracy": validation_accuracy,
+        "diagnostics": recorder.diagnostics,
+        "tasks": result.tasks,
+        "curves": recorder.kept_curves,
+    }
+
+
+def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | None) -> None:
+    own = result.accuracies.tolist()
+    orig = baseline.accuracies.tolist() if baseline else None
+    rows = (
+        (task_name(task), repeat, accuracy, orig[place][repeat] if orig else None)
+        for place, task in enumerate(result.tasks)
+        for repeat, accuracy in enumerate(own[place])
+    )
+    write_csv(folder / EPISODES, ("task", "repeat", "accuracy", "orig_accuracy"), rows)

@@ -1,0 +1,50 @@
+"""Tables in Markdown and LaTeX, in which users' text stays text."""
+
+import html
+import re
+from collections.abc import Sequence
+
+_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these two would be read as part of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+    "\N{PLUS-MINUS SIGN}": r"$\pm$",
+}
+
+
+def one_line(text: str) -> str:
+    """With line breaks and terminal codes, which a file's name can hold, spelled out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def markdown_text(text: str) -> str:
+    r"""
+    >>> print(markdown_text("<b>|*x* _y_ search_image"))
+    &lt;b&gt;\|\*x\* \_y\_ search_image
+    """
+    special = r"[\\`*|\[\]~$]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, r"\\\g<0>", html.escape(one_line(text), quote=False))
+
+
+def latex_text(text: str) -> str:
+    return one_line(text).translate(str.maketrans(_LATEX))
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    top, *body = (f"| {' | '.join(map(markdown_text, row))} |" for row in [header, *rows])
+    return "\n".join([top, "|" + " --- |" * len(header), *body])
+
+
+def latex_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Needs the booktabs package."""
+    top, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in [header, *rows])
+    columns = "l" + "r" * (len(header) - 1)
+    start = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}"]
+    tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", top, r"\midrule", *body]
+    return "\n".join([*start, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}"])

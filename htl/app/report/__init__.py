@@ -1,0 +1,1 @@
+"""The ``htl-report`` command: tables and figures from a sweep's folders."""
