@@ -6,6 +6,11 @@ defaults:
   - dissimilarity: ncos
   - loss: squared
   - solver: cg
+  - loss@G.loss: null
+  - loss@F.loss: null
+  - regularizer@U.regularizer: null
+  - regularizer@V.regularizer: null
+  - regularizer@W.regularizer: null
   - tasks: all
   - command
 
@@ -19,13 +24,22 @@ method:
   penalty: 1.0          # htlic: gamma
   start: spectral       # htlic: spectral or random
   max_iterations: 100   # htlic
-  tolerance: 1.0e-5     # htlic: the relative decrease at which a task stops
+  tolerance: null       # htlic: the relative decrease to stop at; 1e-5 if squared, else 1e-4
   target_weight: 1.0    # tlrisk: lambda, the weight of the labelled target instances
   words_per_class: 10   # tlrisk: source words kept by information gain; null keeps all
   images_per_word: null # tlrisk: K
   prior: null           # tlrisk: weights by class, as in '+method.prior={dog:1.1}'
   neighbours: 100       # tag
   folds: 5              # lowerbound
+
+# HTLIC's relations and factors. A null takes the value of loss, method.tradeoff or method.penalty.
+G: {loss: null, zeros: 1.0, weight: null}  # visual words by tags; G.loss=poisson
+F: {loss: null, zeros: 1.0, weight: null}  # documents by tags; F.zeros=0 makes its zeros missing
+U: {regularizer: null, nonnegative: false, penalty: null}
+V: {regularizer: null, nonnegative: false, penalty: null}  # V.regularizer=laplacian
+W: {regularizer: null, nonnegative: false, penalty: null}
+relations: {}           # further ones, by name
+factors: {}
 
 protocol:
   shots: 3              # labelled instances per class
@@ -57,4 +71,4 @@ text:
 
 seed: 0
 device: auto            # auto, cpu, cuda or cuda:N
-cache_dir: ${oc.env:HTL_CACHE_DIR,null}  # null is the user's cache folder
+cache_dir: null         # null is HTL_CACHE_DIR, or else the user's cache folder

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pickle
 import shutil
 import zipfile
@@ -38,11 +39,15 @@ def code_version(*packages: str) -> list[str]:
     return [own, *map(version, packages)]
 
 
+def _default_directory() -> Path:
+    return Path(os.environ.get("HTL_CACHE_DIR") or user_cache_path("htl")).expanduser()
+
+
 @dataclass(frozen=True)
 class Cache:
     """An entry appears whole or not at all, and processes that want the same one build it once."""
 
-    directory: Path = field(default_factory=lambda: user_cache_path("htl"))
+    directory: Path = field(default_factory=_default_directory)
 
     def fetch(self, kind: str, key: object, build: Callable[[], Value]) -> Value:
         """The entry's tensors, lists and dictionaries, on the CPU. A damaged entry is rebuilt."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -36,6 +37,13 @@ class Monitor:
 
     def note(self, text: str) -> None:
         """Something that a reader of the results should know."""
+
+    def advise(self, text: str) -> None:
+        """Something for whoever is waiting."""
+
+    def checkpoint(self) -> Path | None:
+        """Where the next long fit may save its progress, and may find that of an earlier try."""
+        return None
 
     def measure(self, name: str, values: Tensor) -> None:
         """A diagnostic, with one value for each task of a batch."""

@@ -1,6 +1,6 @@
 """What a method may read: matrices on one device, in four roles, and no target labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -94,6 +94,8 @@ class Problem:
     source_words: Sequence[str] = ()
     """The names of the source features, for showing what was learned."""
     target_words: Sequence[str] = ()
+    corpora: Mapping[str, Matrix] = field(default_factory=dict)
+    """Further corpora by name."""
     sample: Sample = field(default_factory=Sample)
     """Which of a task's bridge rows it gets. Set it with `sampled`."""
 
@@ -115,6 +117,9 @@ class Problem:
             self.check_labels("source.labels", self.source.labels, self.source.documents.shape[0])
         if self.corpus is not None:
             self._check("corpus", self.corpus, width=words)
+        self.corpora = {name: as_matrix(matrix) for name, matrix in self.corpora.items()}
+        for name, matrix in self.corpora.items():
+            self._check(f"corpora.{name}", matrix, width=words)
 
     def _check(
         self, name: str, matrix: Matrix, height: int | None = None, width: int | None = None
@@ -143,7 +148,8 @@ class Problem:
 
     def sampled(self, sample: Sample) -> "Problem":
         corpus = None if self.corpus is None else sample.of_corpus(self.corpus)
-        return replace(self, corpus=corpus, sample=sample)
+        corpora = {name: sample.of_corpus(matrix) for name, matrix in self.corpora.items()}
+        return replace(self, corpus=corpus, corpora=corpora, sample=sample)
 
     def need_bridge(self) -> Bridge:
         if self.bridge is None:

@@ -40,8 +40,10 @@ class Sparse:
     def from_tensor(cls, matrix: Tensor) -> Sparse:
         """From a two-dimensional tensor of any layout: dense, COO or CSR."""
         entries = matrix.to_sparse_coo().coalesce()
-        rows, columns = entries.indices()
-        return cls.from_entries(rows, columns, entries.values(), tuple(matrix.shape))
+        kept = entries.values() != 0
+        rows, columns = entries.indices()[:, kept]
+        counts = torch.bincount(rows, minlength=matrix.shape[0])
+        return cls(_offsets(counts), columns, entries.values()[kept], tuple(matrix.shape))
 
     @classmethod
     def from_blocks(cls, blocks: Sequence[Sparse]) -> Sparse:
@@ -124,9 +126,8 @@ class Sparse:
 
     def _times(self, columns: Tensor, other: Tensor) -> Tensor:
         other, values = other.contiguous(), self.values.to(other.dtype)
-        shape = (len(self.offsets) - 1, len(other))
         if not len(values):
-            return other.new_zeros(shape[0], other.shape[1])
+            return other.new_zeros(len(self.offsets) - 1, other.shape[1])
         if other.is_cuda or other.dtype == torch.float32:
             # torch's other CSR kernel. Unlike cuSPARSE's it adds in a fixed order, so a seed
             # gives one result, and in float32 it is the faster one on a CPU.
@@ -138,11 +139,19 @@ class Sparse:
                 per_sample_weights=values,
                 include_last_offset=True,
             )
+        return torch.sparse.mm(self._csr(columns, values, len(other)), other)
+
+    def _csr(self, columns: Tensor, values: Tensor, width: int) -> Tensor:
+        shape = (len(self.offsets) - 1, width)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
-            matrix = torch.sparse_csr_tensor(
+            return torch.sparse_csr_tensor(
                 self.offsets, columns, values, shape, device=self.device, check_invariants=False
             )
-        return torch.sparse.mm(matrix, other)
+
+    def products_at_entries(self, left: Tensor, right: Tensor) -> Tensor:
+        """``left @ right.T`` at the places of this one matrix's entries, in their order."""
+        pattern = self._csr(self.columns, self.values, self.shape[-1])
+        return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
 
 
 Matrix: TypeAlias = Tensor | Sparse

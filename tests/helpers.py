@@ -1,13 +1,24 @@
 """Small inputs that several test modules share."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from htl import Bridge, Problem, Source
-from htl.factorization import Exact
+from htl.factorization import (
+    L1,
+    Exact,
+    Huber,
+    Laplacian,
+    Logistic,
+    Poisson,
+    Proximal,
+    Squared,
+    TorchOptimizer,
+)
 from htl.features import VisualWords
 from htl.methods import HTLIC, PCA, Lowerbound, Orig, SearchImage, Tag, TLRisk
 from htl.translation import KL, NPCC
@@ -20,6 +31,14 @@ SMALL_OVERRIDES = (
     "features.iterations=5",
 )
 
+LOSSES = {
+    "squared": Squared(),
+    "huber": Huber(),
+    "poisson": Poisson(),
+    "poisson-identity": Poisson("identity"),
+    "logistic": Logistic(),
+}
+
 METHODS = {
     "orig": Orig(),
     "pca": PCA(rank=4),
@@ -30,6 +49,22 @@ METHODS = {
     "lowerbound": Lowerbound(),
     "htlic": HTLIC(rank=4),
     "htlic-all": HTLIC(rank=4, bridge="all", solver=Exact(), start="random", max_iterations=5),
+    "htlic-cg": HTLIC(
+        rank=3, max_iterations=2, loss=Huber(), factors={"V": {"regularizer": Laplacian()}}
+    ),
+    "htlic-prox": HTLIC(
+        rank=3,
+        max_iterations=2,
+        solver=Proximal(),
+        relations={"F": {"zeros": 0}},
+        factors={"U": {"regularizer": L1(0.1)}},
+    ),
+    "htlic-adam": HTLIC(
+        rank=3,
+        max_iterations=2,
+        loss=Poisson(),
+        solver=TorchOptimizer(partial(torch.optim.SGD, lr=0.001), batch_rows=30),
+    ),
     "tlrisk": TLRisk(),
     "tlrisk-kl": TLRisk(dissimilarity=KL(), images_per_word=3, prior={"a": 1.1}),
     "tlrisk-npcc": TLRisk(dissimilarity=NPCC(), bridge="all", words_per_class=None),

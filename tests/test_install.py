@@ -1,6 +1,8 @@
 """The package as a user gets it: from a git URL, as a wheel, run from another folder."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -49,3 +51,32 @@ def test_the_installed_command_runs_from_any_folder(site, tmp_path, cache):
     settings = f"cache_dir={cache.directory}", "hydra.run.dir=run"
     run(site / "bin/htl", *SMALL_OVERRIDES, *settings, **options)
     assert results(tmp_path / "run")["accuracy"] > 0.6
+
+
+def test_the_guide_runs_from_the_wheel(site, tmp_path, cache):
+    """Saves each block that starts with a file's name, then runs the other blocks in order."""
+    path = os.pathsep.join([str(site / "bin"), os.environ["PATH"]])
+    env = os.environ | {
+        "PYTHONPATH": str(site),
+        "PATH": path,
+        "HTL_CACHE_DIR": str(cache.directory),
+    }
+    guide = (ROOT / "docs/extending.md").read_text("utf-8")
+    small = " ".join([*SMALL_OVERRIDES, "protocol.repeats=3", "method.max_iterations=3"])
+    script = [f'htl() {{ command htl "$@" {small}; }}']
+    for number, (kind, block) in enumerate(re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL)):
+        named = re.match(r"# (\S+\.(py|yaml))\n", block)
+        file = tmp_path / (named[1] if named else f"block{number}.py")
+        if kind == "sh":
+            script.append(block)
+        elif kind in ("python", "yaml"):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(block[named.end() :] if named else block)
+            script += [] if named else [f"{shlex.quote(sys.executable)} {file.name}"]
+    run("bash", "-e", "-c", "\n".join(script), cwd=tmp_path, env=env)
+    runs = [results(file.parent) for file in tmp_path.rglob("results.json")]
+    assert all(run["status"] == "ok" and run["accuracy"] > 0.6 for run in runs)
+    for group in ("loss", "dissimilarity", "method", "V.regularizer"):
+        assert any(run["choices"].get(group) == "mine" for run in runs), group
+    swept = [run["curves"]["cmf/loss_G"][-1] for run in runs if run["swept"] == ["loss.scale"]]
+    assert len(set(swept)) == len(swept) > 1

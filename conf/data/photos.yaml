@@ -4,6 +4,7 @@ target: null    # ROOT/target/<label>/*.jpg
 bridge: null    # ROOT/bridge.csv: image,text
 source: null    # ROOT/source.csv: label,text
 corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
+corpora: {}     # further corpora, by name
 keywords: null  # ROOT/keywords.csv: label,keywords
 classes: null   # the classes to read, as in [cat,dog]
 bridge_kind: tagged_targets  # or paired, which reads a caption as a document

@@ -6,6 +6,7 @@ data:
   bridge: null    # ROOT/bridge.csv: source,target
   source: null    # ROOT/source.csv: label,text
   corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
+  corpora: {}     # further corpora, by name
   keywords: null  # ROOT/keywords.csv: label,keywords
   classes: null   # the classes to read, as in [sport,tech]
   bridge_kind: dictionary  # dictionary, paired, tagged_targets or tagged_sources

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _PATH_KEYS = re.compile(
-    r"data\.(root|target|bridge|source|corpus|keywords)|cache_dir|hydra\.(run|sweep)\.dir"
+    r"data\.(root|target|bridge|source|corpus|corpora\.\w+|keywords)|cache_dir|hydra\.(run|sweep)\.dir"
 )
 
 
@@ -17,7 +17,21 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     """
     overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
     flags = [word for word in arguments if word not in overrides]
-    return [*map(_quote_paths, overrides), *flags]
+    return [*(_name_group(_quote_paths(override)) for override in overrides), *flags]
+
+
+def plain_key(key: str) -> str:
+    """``G.loss`` for Hydra's ``loss@G.loss``."""
+    return key.rpartition("@")[2]
+
+
+def _name_group(override: str) -> str:
+    """
+    >>> _name_group("G.loss=poisson,huber"), _name_group("G.loss.delta=1")
+    ('loss@G.loss=poisson,huber', 'G.loss.delta=1')
+    """
+    found = re.match(r"(?:[GF]\.(loss)|[UVW]\.(regularizer))=(?![{\[])", override)
+    return f"{found[1] or found[2]}@{override}" if found else override
 
 
 def override_values(overrides: Iterable[str]) -> dict[str, str]:
@@ -26,12 +40,16 @@ def override_values(overrides: Iterable[str]) -> dict[str, str]:
     {'preset': 'paper', 'data.root': 'a b'}
     """
     pairs = (override.lstrip("+~").partition("=") for override in overrides)
-    return {key: value.strip("'\"") for key, _, value in pairs}
+    return {plain_key(key): value.strip("'\"") for key, _, value in pairs}
 
 
 def _quote_paths(override: str) -> str:
     key, _, value = override.partition("=")
-    if not _PATH_KEYS.fullmatch(key) or value in ("", "null") or value.startswith(("'", '"')):
+    if (
+        not _PATH_KEYS.fullmatch(key.lstrip("+"))
+        or value in ("", "null")
+        or value.startswith(("'", '"'))
+    ):
         return override
     # Commas make a sweep, unless they are part of a path that exists.
     whole = "," not in value or "${" in value or Path(value).expanduser().exists()

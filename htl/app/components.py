@@ -1,8 +1,9 @@
 """From the config to objects. The only module that resolves a ``_target_``."""
 
 import inspect
+import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from htl.methods import Method, Orig
 from htl.sampling import Sample
 
 Settings = dict[str, Any]
+_HYDRA_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_")
+_GROUPS = ("dissimilarity", "loss", "solver")
+_PARTS = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
 _SAMPLED_ROLES = {
     "sample.documents": "corpus",
     "sample.bridge_rows": "bridge",
@@ -71,13 +75,17 @@ def build_components(settings: Settings) -> Components:
     # A method takes what it has a parameter for, from the keys that all methods share.
     shared = {k: v for k, v in settings["method"].items() if k in base_config()["method"]}
     own = {key: value for key, value in settings["method"].items() if key not in shared}
-    groups = {name: _build(name, settings[name]) for name in ("dissimilarity", "loss", "solver")}
+    groups = {name: _build(name, settings[name], seed=seed) for name in _GROUPS}
+    for group, names in _PARTS.items():
+        parts = {name: settings[name] for name in names} | (settings[group] or {})
+        groups[group] = {name: _build(name, part) for name, part in parts.items()}
     method = _build("method", own, seed=seed, **shared, **groups)
     data = _build("data", settings["data"], cache=store)
 
     taken = inspect.signature(type(method)).parameters
     ignored = [f"method.{key}" for key in shared if key not in taken]
     ignored += [group for group in groups if group not in taken]
+    ignored += [name for group, names in _PARTS.items() if group not in taken for name in names]
     ignored += [key for key, role in _SAMPLED_ROLES.items() if role not in method.roles]
     ignored += ["features"] if isinstance(data, Texts) else []
     return Components(
@@ -104,14 +112,20 @@ def base_config() -> Settings:
 
 def _build(group: str, node: Any, **offered: Any) -> Any:
     """The object that a node's ``_target_`` names, built from its other keys."""
-    if not isinstance(node, dict) or "_target_" not in node:
+    if isinstance(node, list):
+        return [_build(group, item) for item in node]
+    if not isinstance(node, dict):
         return node
+    given = {key: _build(f"{group}.{key}", node[key]) for key in node if key not in _HYDRA_KEYS}
+    if "_target_" not in node:
+        return given
     try:
         target = get_object(node["_target_"])
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
         raise InputError(f"{group}: cannot import {node['_target_']}: {cause}") from error
-    given = {key: _build(f"{group}.{key}", node[key]) for key in node if key != "_target_"}
+    if node.get("_partial_"):
+        return partial(target, **given)
     return _call(group, target, given, **offered)
 
 
@@ -128,4 +142,6 @@ def _call(group: str, target: Any, given: Settings, **offered: Any) -> Any:
     try:
         return target(**arguments)
     except SettingError as error:
-        raise InputError(f"{group}.{error}") from error
+        # Relations and factors have keys of their own, outside the group that takes them.
+        is_part = re.match(r"[A-Z]", str(error))
+        raise InputError(str(error) if is_part else f"{group}.{error}") from error

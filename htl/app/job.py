@@ -14,13 +14,20 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from htl.app import board
-from htl.app.arguments import override_values
+from htl.app.arguments import override_values, plain_key
 from htl.app.components import build_components, resolve
 from htl.app.experiment import run_experiment
 from htl.app.markup import one_line
 from htl.app.provenance import run_key, versions
 from htl.app.recorder import Recorder
-from htl.app.results import EPISODES, PREDICTIONS, TRACEBACK, tensorboard_command, write_results
+from htl.app.results import (
+    CHECKPOINTS,
+    EPISODES,
+    PREDICTIONS,
+    TRACEBACK,
+    tensorboard_command,
+    write_results,
+)
 from htl.app.runs import Run, read_run
 from htl.app.sweep import swept_keys
 from htl.devices import choose_device
@@ -45,7 +52,9 @@ class Job:
         self.in_sweep = hydra.mode == RunMode.MULTIRUN
         self.parallel = self.in_sweep and not hydra.launcher._target_.endswith("BasicLauncher")
         self.recorder, self.start = Recorder(self.folder), time.perf_counter()
-        choices = {k: v for k, v in hydra.runtime.choices.items() if not k.startswith("hydra/")}
+        choices = {
+            plain_key(k): v for k, v in hydra.runtime.choices.items() if not k.startswith("hydra/")
+        }
         sweep: Any = OmegaConf.to_container(hydra.sweep, resolve=False)
         self.results: dict[str, Any] = {
             "status": "failed",
@@ -93,12 +102,16 @@ class Job:
             return
         self._save(error=_UNFINISHED)
         self._clear()
-        recorder.bridge = records.bridge_target
+        recorder.bridge, recorder.key = records.bridge_target, found["key"]
         found |= run_experiment(found["method"], parts, records, device, self.folder, recorder)
         board.write_result(recorder.writer, Run(self.folder, found))
         recorder.close()
         found["status"] = "ok"
         self._save()
+        for checkpoint in self.folder.glob(f"{CHECKPOINTS}/{found['key']}-*.ckpt"):
+            checkpoint.unlink()
+        with suppress(OSError):
+            (self.folder / CHECKPOINTS).rmdir()
 
     def _finished_before(self) -> dict[str, Any]:
         """The whole results that an earlier run left in this folder, if any."""

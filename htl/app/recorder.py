@@ -15,6 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from htl.app.board import photo_grid, word_table
+from htl.app.results import CHECKPOINTS
 from htl.data.images import Photo
 from htl.monitor import CurveWriter, Monitor
 
@@ -23,6 +24,8 @@ class Recorder(Monitor):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.device = torch.device("cpu")
+        self.key = ""
+        """Names the checkpoints, so that only the same run resumes from them."""
         self.bridge: Sequence[Photo | str] = ()
         self.kept_curves: dict[str, list[float]] = defaultdict(list)
         """The first batch's curves, for reports."""
@@ -32,6 +35,7 @@ class Recorder(Monitor):
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
         self._curve_sets: Counter[str] = Counter()
         self._in_stage = False
+        self._fits = 0
 
     @cached_property
     def writer(self) -> SummaryWriter:
@@ -71,6 +75,13 @@ class Recorder(Monitor):
     def note(self, text: str) -> None:
         self.notes.append(text)
         print(text, flush=True)
+
+    def advise(self, text: str) -> None:
+        print(text, flush=True)
+
+    def checkpoint(self) -> Path:
+        self._fits += 1
+        return self.folder / CHECKPOINTS / f"{self.key}-{self._fits}.ckpt"
 
     def measure(self, name: str, values: Tensor) -> None:
         self._measures[name].append(values)

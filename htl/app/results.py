@@ -10,7 +10,7 @@ from typing import Any
 
 FORMAT_VERSION = 1
 RESULTS, EPISODES = "results.json", "episodes.csv"
-PREDICTIONS, TRACEBACK = "predictions.csv.gz", "traceback.txt"
+PREDICTIONS, TRACEBACK, CHECKPOINTS = "predictions.csv.gz", "traceback.txt", "checkpoints"
 _FIRST = (
     "status",
     "error",

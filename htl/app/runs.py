@@ -28,10 +28,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def short_names(keys: Iterable[str]) -> dict[str, str]:
-    """Each key's last part, where no other key shares it."""
+    """Each key's last part, where no other key shares it and it is not a relation's or factor's."""
     last = {key: key.rpartition(".")[2].replace("/", "_") for key in keys}
     uses = Counter(last.values())
-    return {key: name if uses[name] == 1 else key.replace("/", "_") for key, name in last.items()}
+    alone = {key for key, name in last.items() if uses[name] == 1 and not key[0].isupper()}
+    return {key: name if key in alone else key.replace("/", "_") for key, name in last.items()}
 
 
 def is_under(key: str, prefixes: Iterable[str]) -> bool:
@@ -76,7 +77,7 @@ class Run:
     def label(self, keys: Sequence[str]) -> str:
         names = short_names(keys)
         parts = [
-            value if key in self.results["choices"] else f"{names[key]}={value}"
+            value if key in self.results["choices"] and "." not in key else f"{names[key]}={value}"
             for key, value in self.identity(keys)
             if key != "method"
         ]

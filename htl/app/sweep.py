@@ -34,7 +34,8 @@ def _folder_safe(value: str) -> str:
 
 
 def _varied(overrides: Sequence[str]) -> list[str]:
-    last = {o.key_or_group: o for o in OverridesParser.create().parse_overrides(list(overrides))}
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    last = {override.package or override.key_or_group: override for override in parsed}
     return [key for key, override in last.items() if override.is_sweep_override()]
 
 

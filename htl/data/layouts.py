@@ -18,7 +18,7 @@ from htl.errors import InputError, SettingError, check_choice, check_names, list
 from htl.monitor import monitor
 from htl.problem import BridgeKind, holds_target_instances
 
-ROLES = ("bridge", "source", "corpus")
+ROLES = ("bridge", "source", "corpus", "corpora")
 _FILES = {
     "bridge": "bridge.csv",
     "source": "source.csv",
@@ -37,6 +37,8 @@ class DataSet(ABC, Generic[Instance]):
     source: Path | str | None = None
     corpus: Path | str | None = None
     keywords: Path | str | None = None
+    corpora: Mapping[str, Path | str] | None = None
+    """Further corpora by name."""
     classes: Sequence[str] | None = None
     """The classes to read, where not all are wanted."""
     bridge_kind: BridgeKind
@@ -81,6 +83,8 @@ class DataSet(ABC, Generic[Instance]):
             self._add_source(records)
         if "corpus" in roles:
             records.corpus = self._table("corpus")
+        for name, path in (self.corpora or {}).items() if "corpora" in roles else ():
+            records.corpora[name] = Table(Path(str(path)).expanduser(), self.encoding)
         return records
 
     def _path(self, name: str) -> Path | None:

@@ -38,6 +38,7 @@ class Records(Generic[Instance]):
     source_labels: list[int] = field(default_factory=list)
     corpus: Table | None = None
     """Left on disk, to be streamed."""
+    corpora: dict[str, Table] = field(default_factory=dict)
 
     @cached_property
     def fingerprint(self) -> str:

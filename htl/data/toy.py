@@ -1,8 +1,8 @@
 """A small synthetic data set, drawn into the cache and read back as any folder of photographs."""
 
 import random
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,8 @@ market garden street paper design window summer winter museum print close""".spl
 class Toy:
     """Four patterns among clutter, with noisy tags and documents about them."""
 
-    cache: Cache
+    cache: Cache = field(default_factory=Cache)
+    corpora: Mapping[str, Path | str] | None = None
     classes: Sequence[str] | None = None
 
     def folder(self) -> Path:
@@ -39,7 +40,7 @@ class Toy:
 
     def read(self, roles: Collection[str] = ROLES) -> Records[Photo]:
         monitor().note("The toy set is synthetic: its accuracies say nothing about real data.")
-        return Photos(root=self.folder(), classes=self.classes).read(roles)
+        return Photos(root=self.folder(), corpora=self.corpora, classes=self.classes).read(roles)
 
 
 def _pattern(label: str, rng: random.Random) -> NDArray[np.float64]:

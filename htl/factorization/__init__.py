@@ -1,21 +1,49 @@
 """Collective matrix factorization: weighted relations over named factors, for a batch of tasks.
 
-The Lightning module, `htl.factorization.module.CMF`, is not imported here: Lightning takes
-seconds to load.
+`CMF` and `train` are imported on first use, because Lightning takes seconds to load.
 """
 
-from htl.factorization.losses import Squared
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from htl.factorization.fitting import fold_in, make_cmf
+from htl.factorization.losses import Huber, Logistic, Poisson, Squared
 from htl.factorization.model import Factorization
-from htl.factorization.relations import Cooccurrence, Relation, Stored
-from htl.factorization.solvers import ConjugateGradient, Exact, Solver
+from htl.factorization.penalties import FactorOptions
+from htl.factorization.regularizers import L1, L2, Laplacian, Orthogonality
+from htl.factorization.relations import Cooccurrence, Relation
+from htl.factorization.solvers import ConjugateGradient, Exact, Proximal, Solver, TorchOptimizer
+
+if TYPE_CHECKING:
+    from htl.factorization.module import CMF
+    from htl.factorization.training import train
 
 __all__ = [
+    "CMF",
+    "L1",
+    "L2",
     "ConjugateGradient",
     "Cooccurrence",
     "Exact",
+    "FactorOptions",
     "Factorization",
+    "Huber",
+    "Laplacian",
+    "Logistic",
+    "Orthogonality",
+    "Poisson",
+    "Proximal",
     "Relation",
     "Solver",
     "Squared",
-    "Stored",
+    "TorchOptimizer",
+    "fold_in",
+    "make_cmf",
+    "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("CMF", "train"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.training"), name)

@@ -1,57 +1,121 @@
 """Losses: modules whose ``forward(prediction, target)`` returns the loss entry by entry.
 
-A loss may also offer ``shortcut(side)``, which returns its sum over a relation as a `Term`, for
-less work than visiting every entry.
+That is all that a loss needs. It may also have:
+
+- ``check_targets(values)``, which raises `InputError` for values that it cannot fit;
+- ``nonnegative = True``, if it needs both of its factors to be so;
+- ``sum_at_zero(rows, columns)``, a shortcut for each task's sum of ``forward(rows @ columns.mT,
+  0)``, with which a sparse relation costs little more than its entries.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Literal, get_args
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.factorization.factors import Factor, SpannedFactor
-from htl.factorization.relations import Relation
-from htl.factorization.terms import Quadratic, Term
+from htl.errors import InputError, check_choice, check_number
+
+Link = Literal["log", "identity"]
+Shortcut = Callable[[Tensor, Tensor], Tensor]
 
 
-@dataclass
-class Side:
-    """A relation as one of its factors sees it, with the other one fixed."""
-
-    relation: Relation
-    factor: str
-    other: Factor
-
-    def matrix_times_other(self) -> Tensor:
-        """``M @ other`` for the factor of the rows, and ``M.mT @ other`` for that of columns."""
-        if isinstance(self.other, SpannedFactor):
-            return self.other.projection
-        matrix = self.relation.matrix
-        times = matrix.times if self.factor == self.relation.rows else matrix.transposed_times
-        return times(self.other.value)
+def _sum_of_squares(rows: Tensor, columns: Tensor) -> Tensor:
+    return ((rows.mT @ rows).double() * (columns.mT @ columns)).sum((1, 2))
 
 
 class Squared(nn.Module):
     """The squared error, as in Zhu et al., Eq. 1."""
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
-        return (prediction - target).square()
+        return F.mse_loss(prediction, target, reduction="none")
 
-    def shortcut(self, side: Side) -> Quadratic:
-        """``|M - X O^T|^2 = |M|^2 - 2 <M O, X> + <O^T O, X^T X>``."""
-        norm = side.relation.matrix.squared_norm
-        return Quadratic(norm, side.matrix_times_other(), side.other.gram())
+    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
+        return _sum_of_squares(rows, columns)
 
 
-def shortcut_of(loss: nn.Module) -> Callable[[Side], Term] | None:
+class Huber(nn.Module):
+    """The squared error up to ``delta``, and linear beyond: twice torch's `HuberLoss`.
+
+    Most errors on G and all on a binary F are below 1, so only a smaller delta has an effect.
+    """
+
+    def __init__(self, delta: float = 0.1) -> None:
+        super().__init__()
+        check_number("delta", delta, 1e-9)
+        self.delta = delta
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return 2 * F.huber_loss(prediction, target, reduction="none", delta=self.delta)
+
+    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """The sum of squares, corrected only where a bound lets a prediction pass delta."""
+        with torch.no_grad():
+            # Cauchy-Schwarz, with the factors' scales evened out to tighten it.
+            scales = rows.norm(dim=1, keepdim=True).clamp_min(1e-20)
+            heights, widths = (rows / scales).norm(dim=2), (columns * scales).norm(dim=2)
+            wide = (widths * heights.amax(1, keepdim=True) > self.delta).any(0)
+            tall = (heights * widths.amax(1, keepdim=True) > self.delta).any(0)
+        excess = F.softshrink(rows[:, tall] @ columns[:, wide].mT, self.delta)
+        return _sum_of_squares(rows, columns) - excess.square().sum(2).sum(1, dtype=torch.float64)
+
+
+class Poisson(nn.Module):
+    """The generalised Kullback-Leibler divergence of a rate from non-negative targets.
+
+    With the ``log`` link the rate is the prediction's exponential. With ``identity`` it is the
+    prediction itself, as in non-negative matrix factorization.
+    """
+
+    _FLOOR = 1e-4
+
+    def __init__(self, link: Link = "log") -> None:
+        super().__init__()
+        check_choice("link", link, get_args(Link))
+        self.nonnegative = link == "identity"
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        entropy = target * (target.clamp_min(1e-30).log() - 1)
+        if self.nonnegative:
+            return prediction - target * (prediction + self._FLOOR).log() + entropy
+        return torch.addcmul(prediction.exp(), target, prediction, value=-1) + entropy
+
+    @property
+    def sum_at_zero(self) -> Shortcut | None:
+        def sum_of_rates(rows: Tensor, columns: Tensor) -> Tensor:
+            return (rows.sum(1, dtype=torch.float64) * columns.sum(1)).sum(1)
+
+        return sum_of_rates if self.nonnegative else None
+
+    def check_targets(self, values: Tensor) -> None:
+        if (least := float(values.min())) < 0:
+            raise InputError(f"it needs values of at least 0, and the least is {least:.3g}")
+
+
+class Logistic(nn.Module):
+    """The cross-entropy of targets from 0 to 1, with the prediction as their log odds."""
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return torch.addcmul(F.softplus(prediction), target, prediction, value=-1)
+
+    def check_targets(self, values: Tensor) -> None:
+        least, most = float(values.min()), float(values.max())
+        if least < 0 or most > 1:
+            raise InputError(
+                f"it needs values from 0 to 1, and they go from {least:.3g} to {most:.3g}"
+            )
+
+
+def shortcut_of(loss: nn.Module) -> Shortcut | None:
     """The loss's shortcut, unless a subclass has since overridden the ``forward`` that it sums."""
     for ancestor in type(loss).__mro__:
-        if "shortcut" in vars(ancestor):
-            return vars(ancestor)["shortcut"].__get__(loss)
+        if "sum_at_zero" in vars(ancestor):
+            return vars(ancestor)["sum_at_zero"].__get__(loss)
         if "forward" in vars(ancestor):
             break
     return None
 
 
 def is_squared(loss: nn.Module) -> bool:
-    return getattr(shortcut_of(loss), "__func__", None) is Squared.shortcut
+    return type(loss).forward is Squared.forward

@@ -1,5 +1,6 @@
 """The Lightning module that fits a factorization (Zhu et al., Algorithm 1)."""
 
+import math
 from typing import Any
 
 import torch
@@ -18,28 +19,24 @@ class BlockSweep(torch.optim.Optimizer):
         super().__init__(module.parameters(), {})
         self.module = module
 
-    @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         if closure is not None:
             closure()
-        module, model = self.module, self.module.model
-        active = module.active
-        for name in model.factors:
-            block = model.block(name)
-            module.gradient_norms[f"gradient_{name}"] = block.gradient_norm()
-            point = module.solver.solve(block, active)
-            block.commit(point.x, active)
-            model.moved(name)
-            module.stalled = torch.where(active, module.stalled | point.stalled, module.stalled)
+        module = self.module
+        for name in module.model.updated:
+            memory = module.memory.setdefault(name, {})
+            norm, stalled = module.solver.update(module.model, name, module.active, memory)
+            module.gradient_norms[f"gradient_{name}"] = norm
+            module.stalled |= stalled
 
 
 class CMF(LightningModule):
     """Block-alternating minimisation for a batch of tasks. An epoch is one iteration.
 
     A task stops, and its factors stay as they are, once an iteration lowers its objective by less
-    than ``tolerance`` times its value. The means over tasks of the objective and of each of its
-    terms are logged at the start (step 0) and after every iteration, and so is the norm of each
-    factor's gradient as its turn came.
+    than ``tolerance`` times its value: by default 1e-5 if all blocks are quadratic, else 1e-4.
+    The means over tasks of the objective and of each of its terms are logged at the start (step 0)
+    and after every iteration, and so is the norm of each factor's gradient as its turn came.
     """
 
     active: Tensor
@@ -48,18 +45,30 @@ class CMF(LightningModule):
     """(tasks,), true where a line search failed in the task's last iteration."""
     iterations: Tensor
     objective: Tensor
+    lowest: Tensor
+    waited: Tensor
+    """(tasks,), the iterations since the objective last fell by enough."""
 
-    def __init__(self, model: Factorization, solver: Solver[Any], tolerance: float = 1e-5) -> None:
+    def __init__(
+        self, model: Factorization, solver: Solver[Any], tolerance: float | None = None
+    ) -> None:
         super().__init__()
         solver.check(model)
-        self.model, self.solver, self.tolerance = model, solver, tolerance
+        self.model, self.solver = model, solver
+        self.is_quadratic = model.reduced and all(map(model.is_quadratic, model.updated))
+        self.tolerance = (1e-5 if self.is_quadratic else 1e-4) if tolerance is None else tolerance
         self.automatic_optimization = False
         self.gradient_norms: dict[str, Tensor] = {}
+        self.memory: dict[str, dict[str, Any]] = {}
+        self.history: list[dict[str, float]] = []
+        """What was logged at each step."""
         everyone = torch.ones(model.tasks, dtype=torch.bool, device=next(model.parameters()).device)
         self.register_buffer("active", everyone)
         self.register_buffer("stalled", ~everyone)
-        self.register_buffer("iterations", torch.zeros_like(everyone, dtype=torch.int64))
-        self.register_buffer("objective", torch.zeros_like(everyone, dtype=torch.float64))
+        for name in ("iterations", "waited"):
+            self.register_buffer(name, torch.zeros_like(everyone, dtype=torch.int64))
+        for name in ("objective", "lowest"):
+            self.register_buffer(name, torch.zeros_like(everyone, dtype=torch.float64))
 
     @property
     def converged(self) -> Tensor:
@@ -71,33 +80,52 @@ class CMF(LightningModule):
     def train_dataloader(self) -> list[int]:
         return [0]
 
-    def on_train_start(self) -> None:
-        # Loading a checkpoint changes the factors behind the model's back.
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["cmf"] = {"format_version": 1, "memory": self.memory, "history": self.history}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.memory, self.history = checkpoint["cmf"]["memory"], checkpoint["cmf"]["history"]
         for name in self.model.factors:
             self.model.moved(name)
-        self._evaluate()
+
+    def on_train_start(self) -> None:
+        if not self.history:
+            self._evaluate()
+            self.lowest = self.objective
+        for step in range(len(self.history)):
+            self._log(step)
 
     def training_step(self, batch: int) -> None:
-        before = self.objective
-        self.stalled &= ~self.active
-        optimizer = self.optimizers()
-        assert not isinstance(optimizer, list)
-        optimizer.step()
-        self.iterations += self.active
-        self._evaluate()
-        self.active &= before - self.objective > self.tolerance * self.objective.abs()
+        if self.active.any():
+            self.stalled &= ~self.active
+            optimizer = self.optimizers()
+            assert not isinstance(optimizer, list)
+            optimizer.step()
+            self.iterations += self.active
+            self._evaluate()
+            self._log(len(self.history) - 1)
+            gained = self.lowest - self.objective > self.tolerance * self.objective.abs()
+            self.lowest = self.lowest.minimum(self.objective)
+            self.waited = torch.where(gained, 0, self.waited + 1)
+            self.active &= self.waited < self.solver.patience
+            # An optimiser that ends above its lowest point by more than noise has not converged.
+            self.stalled |= ~self.active & (self.objective - self.lowest > 0.01 * self.lowest.abs())
         if not self.active.any():
             self.trainer.should_stop = True
 
+    @torch.no_grad()
     def _evaluate(self) -> None:
         terms = self.model.terms()
         self.objective = torch.stack(list(terms.values())).sum(0)
         values = terms | {"objective": self.objective} | self.gradient_norms
         means = torch.stack(list(values.values())).mean(1)
         logged = dict(zip(values, means.tolist(), strict=True))
-        for name, is_finite in zip(logged, means.isfinite().tolist(), strict=True):
-            if not is_finite:
-                raise InputError(f"the factorization diverged: {name} is {logged[name]}")
+        for name, value in logged.items():
+            if not math.isfinite(value):
+                raise InputError(f"the factorization diverged: {name} is {value}")
         self.trainer.callback_metrics.update(zip(logged, means, strict=True))
+        self.history.append(logged)
+
+    def _log(self, step: int) -> None:
         for logger in self.loggers:
-            logger.log_metrics(logged, step=self.global_step)
+            logger.log_metrics(self.history[step], step=step)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from htl.devices import block_budget, memory_budget, spans
+from htl.errors import InputError, check_number
+from htl.factorization.losses import Squared, is_squared
 from htl.linalg import linear
-from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_lengths
+from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_lengths, stored
 
 
 class Operator(ABC):
-    """A matrix (tasks or 1, rows, columns) that is read through products and blocks of rows."""
+    """A matrix (tasks or 1, rows, columns) that is read through products."""
 
     def __init__(self, shape: tuple[int, int, int], like: Matrix) -> None:
         self.shape, self.dtype, self.device = shape, like.dtype, like.device
@@ -29,22 +32,19 @@ class Operator(ABC):
     def transposed_times(self, factor: Tensor) -> Tensor:
         """``M.mT @ factor``."""
 
+    @property
     @abstractmethod
-    def rows(self, span: slice) -> Tensor:
-        """``M[:, span]``, dense."""
+    def entries(self) -> Matrix:
+        """The matrix itself, which only losses other than the squared one need."""
+
+    @property
+    @abstractmethod
+    def squared_norm(self) -> Tensor:
+        """(tasks or 1,), float64."""
 
     def gram_times(self, factor: Tensor) -> Tensor:
         """``M.mT @ M @ factor``."""
         return self.transposed_times(self.times(factor))
-
-    def row_spans(self, tasks: int) -> Iterator[slice]:
-        return spans(self.shape[1], tasks * self.shape[2], block_budget(self.device))
-
-    @cached_property
-    def squared_norm(self) -> Tensor:
-        """(tasks or 1,), float64."""
-        blocks = (squared_lengths(self.rows(span).mT) for span in self.row_spans(self.shape[0]))
-        return torch.stack([block.sum(-1, dtype=torch.float64) for block in blocks]).sum(0)
 
 
 class Stored(Operator):
@@ -61,8 +61,9 @@ class Stored(Operator):
     def transposed_times(self, factor: Tensor) -> Tensor:
         return self.matrix.mT @ factor
 
-    def rows(self, span: slice) -> Tensor:
-        return dense_rows(self.matrix, span).reshape(self.shape[0], -1, self.shape[2])
+    @property
+    def entries(self) -> Matrix:
+        return self.matrix
 
     def gram_times(self, factor: Tensor) -> Tensor:
         matrix, (tasks, width, rank) = self.matrix, factor.shape
@@ -96,8 +97,20 @@ class Cooccurrence(Operator):
     def transposed_times(self, factor: Tensor) -> Tensor:
         return self.right.mT @ (self.left @ factor)
 
-    def rows(self, span: slice) -> Tensor:
-        return (self.right.mT @ dense_rows(self.left.mT, span).mT).mT
+    def _blocks(self) -> Iterator[Tensor]:
+        """The transposes of blocks of rows."""
+        tasks, height, width = self.shape
+        for span in spans(height, tasks * width, block_budget(self.device)):
+            yield self.right.mT @ dense_rows(self.left.mT, span).mT
+
+    @cached_property
+    def entries(self) -> Tensor:
+        return torch.cat([block.mT for block in self._blocks()], dim=1)
+
+    @cached_property
+    def squared_norm(self) -> Tensor:
+        sums = [squared_lengths(block).sum(-1, dtype=torch.float64) for block in self._blocks()]
+        return torch.stack(sums).sum(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +120,42 @@ class Relation:
     name: str
     rows: str
     columns: str
-    matrix: Operator
-    weight: float
-    loss: nn.Module
+    matrix: Operator | Matrix
+    """Dense or sparse: (rows, columns) for all tasks, or (tasks, rows, columns)."""
+    weight: float = 1.0
+    loss: nn.Module = field(default_factory=Squared)
+    zeros: float = 1.0
+    """The weight of the entries that are zero. With 0 they are missing values."""
+
+    def __post_init__(self) -> None:
+        check_number(f"{self.name}.weight", self.weight, 0)
+        check_number(f"{self.name}.zeros", self.zeros, 0)
+        if self.rows == self.columns:
+            raise InputError(f"the relation {self.name} needs two different factors")
+        if not isinstance(self.loss, nn.Module):
+            raise InputError(
+                f"the loss of {self.name} must be a torch.nn.Module, not {self.loss!r}"
+            )
+        loss: Any = self.loss.to(self.operator.device)
+        if hasattr(loss, "check_targets"):
+            values = stored(entries := self.operator.entries).flatten()
+            if isinstance(entries, Sparse) and self.zeros:
+                values = torch.cat([values, values.new_zeros(1)])
+            try:
+                loss.check_targets(values if self.zeros else values[values != 0])
+            except ValueError as error:
+                kind = type(loss).__name__
+                raise InputError(
+                    f"{kind} does not fit the relation {self.name}: {error}"
+                ) from error
+
+    @cached_property
+    def operator(self) -> Operator:
+        return self.matrix if isinstance(self.matrix, Operator) else Stored(self.matrix)
+
+    @property
+    def is_quadratic(self) -> bool:
+        return is_squared(self.loss) and self.zeros == 1
 
     def other(self, factor: str) -> str:
         return self.columns if factor == self.rows else self.rows

@@ -4,21 +4,30 @@ import torch
 from torch import Tensor
 
 from htl.devices import uniform
-from htl.errors import InputError
 from htl.factorization.factors import SpannedFactor
 from htl.factorization.model import Factorization
 from htl.linalg import top_eigenvectors
 from htl.sparse import reciprocal
 
+_MOST_SHRINKINGS = 12
+
 
 def random_start(model: Factorization, seed: int) -> None:
     """The paper's start: entries uniform in [0, 1 / sqrt(rank)), the same for every task."""
-    for name, factor in model.factors.items():
+    for name in model.updated:
+        factor = model.factors[name]
         value = uniform(factor.value.shape[1:], seed, name, device=factor.value.device)
         if isinstance(factor, SpannedFactor):
             value = value / len(value)
         factor.assign(value / model.rank**0.5)
         model.moved(name)
+
+
+def is_star(model: Factorization) -> bool:
+    """Whether all relations have one factor for their columns, and each its own for its rows."""
+    shared, relations = model.relations[0].columns, model.relations
+    is_own = all(r.columns == shared and len(model.relations_of(r.rows)) == 1 for r in relations)
+    return is_own and len(model.updated) == len(model.factors)
 
 
 def spectral_start(model: Factorization) -> None:
@@ -30,14 +39,12 @@ def spectral_start(model: Factorization) -> None:
     """
     relations = model.relations
     shared = relations[0].columns
-    if any(r.columns != shared or len(model.relations_of(r.rows)) > 1 for r in relations):
-        raise InputError("the spectral start needs relations that share only their columns")
     like = model.factors[shared].value
 
     def operator(vectors: Tensor) -> Tensor:
         total = vectors.new_zeros(model.tasks, *vectors.shape[1:])
         for relation in relations:
-            total.add_(relation.matrix.gram_times(vectors), alpha=relation.weight)
+            total.add_(relation.operator.gram_times(vectors), alpha=relation.weight)
         return total
 
     axes = top_eigenvectors(
@@ -47,19 +54,44 @@ def spectral_start(model: Factorization) -> None:
     energies = {}
     for relation in relations:
         factor = model.factors[relation.rows]
-        factor.assign(axes if isinstance(factor, SpannedFactor) else relation.matrix.times(axes))
+        factor.assign(axes if isinstance(factor, SpannedFactor) else relation.operator.times(axes))
         energies[relation] = factor.gram().diagonal(dim1=1, dim2=2).clamp_min(0)
     # Scaling an axis by s costs sum(penalty * e) / s^2 + shared penalty * s^2.
-    penalties = (
-        model.penalties if all(model.penalties.values()) else dict.fromkeys(model.factors, 1)
-    )
+    given = {name: options.penalty for name, options in model.options.items()}
+    penalties = given if all(given.values()) else dict.fromkeys(given, 1.0)
     costs = [penalties[r.rows] * energy * (r.weight > 0) for r, energy in energies.items()]
     scales = (torch.stack(costs).sum(0) / penalties[shared]) ** 0.25
     model.factors[shared].assign(axes * scales[:, None, :])
     for relation in relations:
-        curvature = relation.weight * scales.square() + model.penalties[relation.rows]
+        curvature = relation.weight * scales.square() + given[relation.rows]
         ridge_solution = relation.weight * scales * reciprocal(curvature)
         for parameter in model.factors[relation.rows].parameters():
             parameter.mul_(ridge_solution[:, None, :])
     for name in model.factors:
+        model.moved(name)
+
+
+def adapt_start(model: Factorization) -> None:
+    """Carry a start over to constraints and to other losses, whose predictions have other scales.
+
+    Shrinks each such relation's factor of rows for as long as that lowers its loss.
+    """
+    constrained = [name for name in model.updated if model.options[name].nonnegative]
+    for name in constrained:
+        model.factors[name].assign(model.entries(name).abs())
+        model.moved(name)
+    for relation in model.relations:
+        name = relation.rows
+        if name not in model.updated or (relation.is_quadratic and name not in constrained):
+            continue
+        loss, best = model.loss_term(relation, name), model.entries(name)
+        lowest = loss(best).nan_to_num(nan=torch.inf, posinf=torch.inf)
+        for _ in range(_MOST_SHRINKINGS):
+            value = loss(best / 3).nan_to_num(nan=torch.inf, posinf=torch.inf)
+            better = (value + 0.01 * value.abs() < lowest) | lowest.isinf()
+            if not better.any():
+                break
+            best = torch.where(better[:, None, None], best / 3, best)
+            lowest = torch.where(better, value, lowest)
+        model.factors[name].assign(best)
         model.moved(name)

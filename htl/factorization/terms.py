@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from htl.factorization.relations import Relation
-
 
 def inner(left: Tensor, right: Tensor) -> Tensor:
     """Each task's inner product (tasks,), added up in float64."""
-    return (left * right).sum((1, 2), dtype=torch.float64)
+    return (left * right).sum(2).sum(1, dtype=torch.float64)
+
+
+def differentiate(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    """The function's value, and autograd's gradient of its sum."""
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        value = function(x)
+        return value.detach(), torch.autograd.grad(value.sum(), x, materialize_grads=True)[0]
 
 
 class Term(ABC):
@@ -23,10 +29,19 @@ class Term(ABC):
         """From (tasks, rows, rank) to each task's value (tasks,), float64."""
 
     def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            x = x.detach().requires_grad_()
-            value = self(x)
-            return value.detach(), torch.autograd.grad(value.sum(), x)[0]
+        return differentiate(self, x)
+
+    def minibatch(self, rows: int, seed: object) -> Term:
+        """An unbiased estimate of this term from at most so many rows of each relation."""
+        return self
+
+
+@dataclass
+class Function(Term):
+    function: Callable[[Tensor], Tensor]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.function(x).double()
 
 
 @dataclass
@@ -43,57 +58,21 @@ class Quadratic(Term):
 
 
 @dataclass
-class Ridge(Term):
-    """``|x|^2``."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return inner(x, x)
-
-
-@dataclass
-class Entrywise(Term):
-    """A relation's loss, a block of rows at a time, so that no residual is held whole."""
-
-    relation: Relation
-    factor: str
-    other: Tensor
-
-    def _blocks(self, x: Tensor) -> Iterator[tuple[slice, slice]]:
-        """For each block, the rows of the matrix and the rows of x that they involve."""
-        for span in self.relation.matrix.row_spans(len(x)):
-            yield span, span if self.factor == self.relation.rows else slice(None)
-
-    def _loss(self, part: Tensor, span: slice) -> Tensor:
-        of_rows = self.factor == self.relation.rows
-        prediction = part @ self.other.mT if of_rows else self.other[:, span] @ part.mT
-        target = self.relation.matrix.rows(span).expand_as(prediction)
-        return self.relation.loss(prediction, target).sum(2).sum(1, dtype=torch.float64)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.stack([self._loss(x[:, own], span) for span, own in self._blocks(x)]).sum(0)
-
-    def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
-        for span, own in self._blocks(x):
-            with torch.enable_grad():
-                part = x[:, own].detach().requires_grad_()
-                loss = self._loss(part, span)
-                gradient[:, own] += torch.autograd.grad(loss.sum(), part)[0]
-            value += loss.detach()
-        return value, gradient
-
-
-@dataclass
 class WeightedSum(Term):
     terms: Sequence[tuple[float, Term]]
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.stack([weight * term(x) for weight, term in self.terms]).sum(0)
+        zero = x.new_zeros(len(x), dtype=torch.float64)
+        return sum((weight * term(x) for weight, term in self.terms if weight), zero)
 
     def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
         for weight, term in self.terms:
-            term_value, term_gradient = term.with_gradient(x)
-            value.add_(term_value, alpha=weight)
-            gradient.add_(term_gradient, alpha=weight)
+            if weight:
+                term_value, term_gradient = term.with_gradient(x)
+                value.add_(term_value, alpha=weight)
+                gradient.add_(term_gradient, alpha=weight)
         return value, gradient
+
+    def minibatch(self, rows: int, seed: object) -> Term:
+        return WeightedSum([(weight, term.minibatch(rows, seed)) for weight, term in self.terms])

@@ -1,17 +1,24 @@
 """Running the Lightning module without noise, files or side effects."""
 
 import logging
+import math
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from htl.factorization.module import CMF
 from htl.monitor import monitor
+
+CHECKPOINT_SECONDS = 20
+_LONG_FIT = 60
 
 
 class _MonitorLogger(Logger):
@@ -31,15 +38,53 @@ class _MonitorLogger(Logger):
         """The run's settings are recorded by its caller."""
 
 
-class _Watch(Callback):
-    def __init__(self, watch: Callable[[int], None]) -> None:
-        self.watch = watch
+class _Progress(Callback):
+    """Reports each iteration, and says early how long a slow fit will take."""
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.watch(trainer.global_step)
+    def __init__(
+        self, advance: Callable[[int], object], watch: Callable[[int], None] | None
+    ) -> None:
+        self.advance, self.watch = advance, watch
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.start = time.perf_counter()
+        if self.watch and not module.history:
+            self.watch(0)
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *arguments: Any) -> None:
+        if module.is_quadratic or len(module.history) > 1:
+            return
+        # All that has run is one evaluation, and an iteration costs about fifteen.
+        seconds = 15 * (time.perf_counter() - self.start)
+        if (most := seconds * (trainer.max_epochs or 1)) > _LONG_FIT:
+            monitor().advise(
+                f"Expect about {seconds:.2g} s an iteration for these {module.model.tasks} tasks, "
+                f"and at most {math.ceil(most / 60)} min. To cut it: method.bridge=all (one fit "
+                "for all tasks), sample.documents=2000, method.max_iterations, or a GPU."
+            )
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        self.advance(1)
+        if self.watch:
+            self.watch(len(module.history) - 1)
+
+
+class _Checkpoint(ModelCheckpoint):
+    """Saves whole iterations, and only once enough work is at stake."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            path.parent, path.stem, save_on_train_epoch_end=True, enable_version_counter=False
+        )
+        self.saved = time.perf_counter()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.watch(trainer.global_step)
+        if time.perf_counter() - self.saved >= CHECKPOINT_SECONDS:
+            super().on_train_epoch_end(trainer, module)
+            self.saved = time.perf_counter()
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """A finished fit needs no checkpoint."""
 
 
 @contextmanager
@@ -56,23 +101,32 @@ def _quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
-def train(module: CMF, max_iterations: int, watch: Callable[[int], None] | None = None) -> None:
+def train(
+    module: CMF, max_iterations: int = 100, watch: Callable[[int], None] | None = None
+) -> None:
     """Fit on the device that the matrices are on, and leave the factors there.
 
     ``watch`` is called with the iteration's number, at the start and after each iteration.
     """
-    device = module.active.device
-    with _quiet():
+    device, checkpoint = module.active.device, monitor().checkpoint()
+    with _quiet(), monitor().progress("Factorization, iterations", None) as advance:
         Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=max_iterations,
             logger=_MonitorLogger(),
-            callbacks=[_Watch(watch)] if watch else [],
-            enable_checkpointing=False,
+            callbacks=[
+                _Progress(advance, watch),
+                *([_Checkpoint(checkpoint)] if checkpoint else []),
+            ],
+            enable_checkpointing=checkpoint is not None,
             enable_progress_bar=False,
             enable_model_summary=False,
             # One process, even inside a SLURM or MPI job.
             plugins=[LightningEnvironment()],
-        ).fit(module)
+        ).fit(
+            module,
+            ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None,
+            weights_only=True,
+        )
     module.to(device)  # Lightning ends by moving it to the CPU.

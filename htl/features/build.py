@@ -42,8 +42,9 @@ def build_problem(
             source = _labelled_source(records, vocabulary, text, reader)
         if records.corpus is not None:
             corpus = reader.occurrences(records.corpus, vocabulary)
-            if not len(corpus.values):
-                raise InputError(f"no word of the bridge occurs in {records.corpus.path}")
+    corpora = {
+        name: reader.occurrences(table, vocabulary) for name, table in records.corpora.items()
+    }
     if records.target_language is None:
         target, *other_side = _photographs(records, images, cache, device)
     else:
@@ -56,7 +57,7 @@ def build_problem(
     bridge = None if tags is None else Bridge(other_side[0], tags, records.bridge_kind, matches)
     scaling = images.scaling if records.target_language is None else "unit"
     problem = Problem(
-        records.classes, target, bridge, source, corpus, scaling, vocabulary, target_words
+        records.classes, target, bridge, source, corpus, scaling, vocabulary, target_words, corpora
     )
     return problem, torch.tensor(records.labels, device=device)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from htl.cache import Cache, code_version
 from htl.data.tables import Table
+from htl.errors import InputError
 from htl.features.words import Analyzer, Counts
 from htl.monitor import monitor
 from htl.sparse import Sparse, dense, row_sums
@@ -54,6 +55,8 @@ class Reader:
                         advance(len(texts))
                         texts, size = [], 0
                 blocks.append(self.analyzer.count(texts).over(vocabulary))
+            if not any(len(block.values) for block in blocks):
+                raise InputError(f"no word of the bridge occurs in {corpus.path}")
             return binary(Sparse.from_blocks(blocks)).parts
 
         content = corpus.fingerprint, vocabulary

@@ -1,6 +1,7 @@
 """The published methods and their baselines."""
 
 from htl.methods.base import Labelled, Method, Predictor
+from htl.methods.encoding import Encoder, EncodingMethod, Projection
 from htl.methods.htlic import HTLIC
 from htl.methods.lowerbound import Lowerbound
 from htl.methods.orig import Orig
@@ -12,11 +13,14 @@ from htl.methods.tlrisk import TLRisk
 __all__ = [
     "HTLIC",
     "PCA",
+    "Encoder",
+    "EncodingMethod",
     "Labelled",
     "Lowerbound",
     "Method",
     "Orig",
     "Predictor",
+    "Projection",
     "SearchImage",
     "TLRisk",
     "Tag",

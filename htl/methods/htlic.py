@@ -1,30 +1,24 @@
 """HTLIC: Zhu et al., Heterogeneous Transfer Learning for Image Classification, AAAI 2011."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-import torch
 from torch import Tensor, nn
 
 from htl.errors import InputError, check_choice, check_integer, check_number, check_seed
-from htl.factorization import (
-    ConjugateGradient,
-    Cooccurrence,
-    Factorization,
-    Relation,
-    Solver,
-    Squared,
-    Stored,
-)
-from htl.factorization.starts import random_start, spectral_start
+from htl.factorization import ConjugateGradient, Solver, Squared, make_cmf
+from htl.factorization.fitting import Start
+from htl.factorization.losses import is_squared
+from htl.factorization.relations import Operator
 from htl.methods.base import bridge_footprint, watcher
-from htl.methods.encoding import Encoder, EncodingMethod, Projection, scaled_bridge
+from htl.methods.encoding import Encoder, EncodingMethod, Projection
+from htl.methods.htlic_relations import Changes, FactorSpec, RelationSpec, cooccurrence, specs
 from htl.methods.views import show_factors
 from htl.monitor import monitor
 from htl.problem import Problem, Selection
-from htl.sparse import entrywise, take
 
-Start = Literal["spectral", "random"]
+if TYPE_CHECKING:
+    from htl.factorization import CMF
 
 
 @dataclass(kw_only=True)
@@ -46,9 +40,13 @@ class HTLIC(EncodingMethod):
     bridge: Selection = "relevant"
     start: Start = "spectral"
     max_iterations: int = 100
-    tolerance: float = 1e-5
+    tolerance: float | None = None
     loss: nn.Module = field(default_factory=Squared)
     solver: Solver[Any] = field(default_factory=ConjugateGradient)
+    relations: Changes = field(default_factory=dict)
+    """Changes to G and F, and further relations, as the fields of `RelationSpec` by name."""
+    factors: Changes = field(default_factory=dict)
+    """The fields of `FactorSpec` by a factor's name."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -59,45 +57,70 @@ class HTLIC(EncodingMethod):
         check_choice("bridge", self.bridge, get_args(Selection))
         check_choice("start", self.start, get_args(Start))
         check_integer("max_iterations", self.max_iterations, 1)
-        check_number("tolerance", self.tolerance, 0, 1)
+        check_number("tolerance", self.tolerance or 0, 0, 1)
         check_seed(self.seed)
+        self._specs()
+
+    def _specs(self) -> tuple[dict[str, RelationSpec], dict[str, FactorSpec]]:
+        """The relations that have a weight, and the factors in the order of Algorithm 1."""
+        documents = {"weight": 1 - self.tradeoff, "loss": self.loss}
+        defaults = {
+            "G": {"data": "cooccurrence", "rows": "U", "weight": self.tradeoff, "loss": self.loss},
+            "F": {"data": "corpus", "rows": "W"} | documents,
+        }
+        further = {name: {"data": name, "rows": f"W_{name}"} | documents for name in self.relations}
+        found = specs(RelationSpec, defaults | further | defaults, self.relations)
+        relations = {name: spec for name, spec in found.items() if spec.weight or name == "G"}
+        used = {name for spec in relations.values() for name in (spec.rows, spec.columns)}
+        if not {"U", "V"} <= used:
+            raise InputError("HTLIC's relations must keep the factors U and V")
+        order = [*sorted(used - {"U", "V"} | self.factors.keys() - {"U", "V", "W"}), "V", "U"]
+        penalties = {name: {"penalty": self.penalty} for name in order}
+        return relations, specs(FactorSpec, penalties, self.factors)
 
     @property
     def roles(self) -> frozenset[str]:
-        return frozenset({"bridge", "corpus"} if self.tradeoff < 1 else {"bridge"})
+        read = {spec.data for spec in self._specs()[0].values()}
+        further = read - {"cooccurrence", "corpus", "bridge_target", "bridge_source"}
+        return frozenset({"bridge"} | (read & {"corpus"}) | ({"corpora"} if further else set()))
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        own = bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
-        documents = 0 if problem.corpus is None else problem.corpus.shape[0]
-        explicit = 0 if type(self.loss) is Squared else 8 * documents * self.rank
-        return super().footprint(problem, instances, ways) + own + explicit
+        total = super().footprint(problem, instances, ways)
+        total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
+        relations, factors = self._specs()
+        is_reduced = (
+            self.solver.reduces
+            and all(is_squared(spec.loss) and spec.zeros == 1 for spec in relations.values())
+            and all(spec == FactorSpec(penalty=spec.penalty or 1) for spec in factors.values())
+        )
+        if not is_reduced and self.bridge != "all":
+            corpora = [problem.corpus, *problem.corpora.values()]
+            total += (
+                8 * self.rank * sum(matrix.shape[0] for matrix in corpora if matrix is not None)
+            )
+            total += problem.target.shape[1] * problem.need_bridge().source.shape[1]
+        return total
 
-    def factorization(self, problem: Problem, tasks: Tensor) -> Factorization:
+    def module(self, problem: Problem, tasks: Tensor) -> "CMF":
         """Eq. 1 for each task, at its starting point."""
-        rows = problem.bridge_rows(tasks, self.bridge)
-        tags = take(entrywise(problem.need_bridge().source, torch.sign), rows)
-        cooccurrence = Cooccurrence(scaled_bridge(problem, rows), tags)
-        relations = [Relation("G", "U", "V", cooccurrence, self.tradeoff, self.loss)]
-        order = ["V", "U"]
-        if self.tradeoff < 1:
-            if problem.corpus is None:
-                raise InputError("HTLIC reads a corpus unless its tradeoff is 1, and there is none")
-            documents = Stored(problem.corpus)
-            relations.append(Relation("F", "W", "V", documents, 1 - self.tradeoff, self.loss))
-            order = ["W", *order]
-        model = Factorization(relations, dict.fromkeys(order, self.penalty), self.rank)
-        if self.start == "random":
-            random_start(model, self.seed)
-        else:
-            spectral_start(model)
-        return model
+        return self._module(problem, cooccurrence(problem, problem.bridge_rows(tasks, self.bridge)))
+
+    def _module(self, problem: Problem, g: Operator) -> "CMF":
+        relations, factors = self._specs()
+        return make_cmf(
+            [spec.relation(name, problem, g) for name, spec in relations.items()],
+            self.rank,
+            {name: spec.options(problem) for name, spec in factors.items()},
+            solver=self.solver,
+            start=self.start,
+            tolerance=self.tolerance,
+            seed=self.seed,
+        )
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
-        # Lightning takes seconds to import, and only this method needs it.
-        from htl.factorization.module import CMF
-        from htl.factorization.training import train
+        from htl.factorization import train  # Lightning takes seconds to import
 
-        module = CMF(self.factorization(problem, tasks), self.solver, self.tolerance)
+        module = self.module(problem, tasks)
         u, v, watch = module.model.factors["U"], module.model.factors["V"], watcher.get()
 
         def encoder() -> Encoder:

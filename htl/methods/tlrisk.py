@@ -1,6 +1,6 @@
 """TLRisk: Dai et al., Translated Learning: Transfer Learning across Different Feature Spaces."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -22,6 +22,7 @@ from htl.monitor import monitor
 from htl.problem import Problem, Selection, Source, holds_target_instances
 from htl.sparse import Matrix, dense, distributions, entrywise, row_sums
 from htl.translation import NCOS, Dissimilarity, Translator
+from htl.translation.dissimilarities import Plain
 from htl.translation.selection import information_gain, most_informative
 
 
@@ -50,16 +51,16 @@ class LeastRisk(Predictor):
         risk = self.dissimilarity(self.models.flatten(1, 2), instance_models, self.background)
         risk = risk.unflatten(-1, self.models.shape[1:3]).transpose(1, 2)
         # Eq. 4 multiplies by the prior, which favours a class under NCOS and hurts it under KL.
-        # Dividing the non-negative excess by it always favours the class.
-        least = self.dissimilarity.minimum
-        return -(least + (risk - least).clamp_min(0) / self.prior[:, None, None, :])
+        # Here it shrinks the risk's distance from its minimum, which always favours the class.
+        excess, prior = risk - self.dissimilarity.minimum, self.prior[:, None, None, :]
+        return -(risk + excess * (prior ** -excess.sign() - 1))
 
 
 @dataclass(kw_only=True)
 class TLRisk(Method[Translated]):
     """The paper's Algorithm 1: translate each class's source words, and add its target labels."""
 
-    dissimilarity: Dissimilarity = field(default_factory=NCOS)
+    dissimilarity: Dissimilarity | Callable[[Tensor, Tensor], Tensor] = field(default_factory=NCOS)
     target_weight: float = 1.0
     """The paper's lambda."""
     words_per_class: int | None = 10
@@ -141,7 +142,9 @@ class TLRisk(Method[Translated]):
             direct = dense(distributions(sums.mT)).unflatten(1, models.shape[1:3])  # p(y_t | c)
             models = models + self.target_weight * direct  # Eq. 6
         models = dense(distributions(models))
-        return LeastRisk(models, state.prior, state.background, self.dissimilarity)
+        given = self.dissimilarity
+        dissimilarity = given if isinstance(given, Dissimilarity) else Plain(given)
+        return LeastRisk(models, state.prior, state.background, dissimilarity)
 
 
 def _membership(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:

@@ -1,6 +1,7 @@
 """The dissimilarities between a class model and an instance model (Dai et al., section 3.2)."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.errors import check_number
+from htl.devices import block_budget, spans
+from htl.errors import InputError, check_number
 from htl.sparse import (
     Matrix,
+    dense_rows,
     entrywise,
     reciprocal,
     row_sums,
@@ -86,3 +89,22 @@ def _inverse_spread(rows: Matrix) -> Tensor:
     squares = squared_lengths(rows)
     spread = squares - row_sums(rows).square() / rows.shape[-1]
     return reciprocal(spread * (spread > 32 * torch.finfo(rows.dtype).eps * squares)).sqrt()
+
+
+@dataclass(frozen=True)
+class Plain(Dissimilarity):
+    """Any ``function(classes, instances)`` of dense tensors, with the shapes of `Dissimilarity`."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    minimum = 0.0
+
+    def __call__(self, classes: Tensor, instances: Matrix, background: Tensor) -> Tensor:
+        parts = []
+        for span in spans(instances.shape[1], classes.numel(), 8 * block_budget(classes.device)):
+            part = self.function(classes, rows := dense_rows(instances, span))
+            if getattr(part, "shape", None) != (*rows.shape[:2], classes.shape[1]):
+                raise InputError(
+                    "a dissimilarity must return the shape (tasks, instances, classes)"
+                )
+            parts.append(part)
+        return torch.cat(parts, dim=1)

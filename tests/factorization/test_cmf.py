@@ -6,10 +6,9 @@ import torch
 from torch.testing import assert_close
 
 from htl import InputError
-from htl.factorization import ConjugateGradient, Exact, Squared, relations
+from htl.factorization import ConjugateGradient, Exact, Squared, entrywise
 from htl.factorization.factors import SpannedFactor
 from htl.factorization.losses import shortcut_of
-from htl.factorization.module import CMF
 from htl.factorization.training import train
 from htl.methods import HTLIC
 from htl.monitor import Monitor
@@ -36,8 +35,7 @@ class History(Monitor):
 
 def fit(problem=None, tasks=TASKS, rank=4, **settings):
     method = HTLIC(rank=rank, **settings)
-    model = method.factorization(problem or small_problem()[0], tasks)
-    module, history = CMF(model, method.solver, method.tolerance), History()
+    module, history = method.module(problem or small_problem()[0], tasks), History()
     with history.listening():
         train(module, method.max_iterations)
     return module, history.rows
@@ -56,7 +54,7 @@ def matrices(task):
 
 @pytest.mark.parametrize("loss", [Squared(), ByHand()], ids=["shortcut", "plain"])
 def test_the_terms_are_those_of_equation_1(loss, monkeypatch):
-    monkeypatch.setattr(relations, "block_budget", lambda device: 300)
+    monkeypatch.setattr(entrywise, "block_budget", lambda device: 300)
     module, _ = fit(loss=loss, tradeoff=0.7, penalty=0.4, start="random", max_iterations=2)
     assert isinstance(module.model.factors["W"], SpannedFactor) == (type(loss) is Squared)
     for task in range(len(TASKS)):
@@ -75,8 +73,8 @@ def test_the_terms_are_those_of_equation_1(loss, monkeypatch):
     ids=["exact", "cg", "cg-plain"],
 )
 def test_an_iteration_minimises_w_then_v_then_u(settings, monkeypatch):
-    monkeypatch.setattr(relations, "block_budget", lambda device: 900)
-    start = HTLIC(rank=4, start="random", **settings).factorization(small_problem()[0], TASKS)
+    monkeypatch.setattr(entrywise, "block_budget", lambda device: 900)
+    start = HTLIC(rank=4, start="random", **settings).module(small_problem()[0], TASKS).model
     module, _ = fit(start="random", max_iterations=1, **settings)
     (g, f), eye = matrices(1), torch.eye(4, dtype=torch.float64)
     u, v = (start.factors[name].entries()[1] for name in "UV")

@@ -3,5 +3,7 @@
 from htl.factorization.solvers.base import Solver
 from htl.factorization.solvers.cg import ConjugateGradient
 from htl.factorization.solvers.exact import Exact
+from htl.factorization.solvers.prox import Proximal
+from htl.factorization.solvers.stochastic import TorchOptimizer
 
-__all__ = ["ConjugateGradient", "Exact", "Solver"]
+__all__ = ["ConjugateGradient", "Exact", "Proximal", "Solver", "TorchOptimizer"]

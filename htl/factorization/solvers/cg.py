@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.errors import check_integer, check_number
+from htl.errors import InputError
 from htl.factorization.blocks import Block
-from htl.factorization.solvers.base import Point, Solver
+from htl.factorization.model import Factorization
+from htl.factorization.solvers.base import GradientSolver, Point
 from htl.factorization.terms import Term, inner
 from htl.sparse import reciprocal
 
@@ -19,51 +20,54 @@ _MOST_TRIALS = 30
 class Descent(Point):
     value: Tensor
     gradient: Tensor
+    norm: Tensor
+    """(tasks,), the gradient's squared norm under the preconditioner."""
     direction: Tensor
     size: Tensor
     """(tasks,), the last step size, which is the next first guess."""
     goal: Tensor
-    """(tasks,), the squared gradient norm to stop at."""
+    """(tasks,), the norm to stop at."""
 
 
 @dataclass
-class ConjugateGradient(Solver[Descent]):
-    """Polak-Ribiere conjugate gradient, which never raises the objective.
+class ConjugateGradient(GradientSolver[Descent]):
+    """Preconditioned Polak-Ribiere conjugate gradient, which never raises the objective.
 
     The line search goes to the lowest point of a parabola through one trial, so on a quadratic
     block this is linear conjugate gradient.
-
-    Args:
-        max_steps: the most steps on a block before the next block's turn.
-        tolerance: a task leaves a block once its gradient has shrunk by this factor.
     """
 
-    max_steps: int = 50
-    tolerance: float = 1e-3
+    costly_steps = 2
 
-    def __post_init__(self) -> None:
-        check_integer("max_steps", self.max_steps, 1)
-        check_number("tolerance", self.tolerance, 0, 0.9)
+    def check(self, model: Factorization) -> None:
+        rough = [penalty.name for penalty in model.penalties if not penalty.is_smooth]
+        rough += [
+            f"a non-negative {name}" for name in model.updated if model.options[name].nonnegative
+        ]
+        if rough:
+            raise InputError(f"solver=cg needs a smooth objective, not {rough[0]}; use solver=prox")
 
     def init(self, block: Block, active: Tensor) -> Descent:
         value, gradient = block.at_start
-        norm = inner(gradient, gradient)
+        steepest = block.precondition(gradient)
+        norm = inner(gradient, steepest)
         return Descent(
             block.start,
             done=~active | (norm == 0),
             stalled=torch.zeros_like(active),
             value=value,
             gradient=gradient,
-            direction=-gradient,
+            norm=norm,
+            direction=-steepest,
             size=torch.ones_like(norm),
             goal=self.tolerance**2 * norm,
         )
 
     def step(self, block: Block, state: Descent) -> Descent:
         size, value, gradient, stalled = _line_search(block.objective, state)
-        norm = inner(gradient, gradient)
-        change = norm - inner(gradient, state.gradient)
-        memory = change.clamp_min(0) * reciprocal(inner(state.gradient, state.gradient))
+        steepest = block.precondition(gradient)
+        norm = inner(gradient, steepest)
+        memory = (norm - inner(state.gradient, steepest)).clamp_min(0) * reciprocal(state.norm)
         descends = memory * inner(gradient, state.direction) < norm
         return Descent(
             _along(state.x, size, state.direction),
@@ -71,7 +75,8 @@ class ConjugateGradient(Solver[Descent]):
             stalled=state.stalled | stalled,
             value=value,
             gradient=gradient,
-            direction=_along(-gradient, memory * descends, state.direction),
+            norm=norm,
+            direction=_along(-steepest, memory * descends, state.direction),
             size=size,
             goal=state.goal,
         )
@@ -89,7 +94,7 @@ def _line_search(objective: Term, state: Descent) -> tuple[Tensor, Tensor, Tenso
     def vertex(size: Tensor, value: Tensor) -> Tensor:
         excess = (value - state.value - slope * size).nan_to_num(nan=torch.inf)
         ratio = torch.where(excess > 0, -slope * size / (2 * excess), 4)
-        return size * ratio.clamp(1e-3, 1e3)
+        return size * ratio.clamp(1e-2, 1e2)
 
     searching = ~state.done
     size = vertex(state.size, objective(_along(state.x, state.size, state.direction))) * searching

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from htl.errors import InputError
 from htl.factorization.blocks import Block
-from htl.factorization.losses import is_squared
 from htl.factorization.model import Factorization
 from htl.factorization.solvers.base import Point, Solver
 from htl.factorization.terms import Quadratic
@@ -13,11 +12,11 @@ from htl.factorization.terms import Quadratic
 
 class Exact(Solver[Point]):
     def check(self, model: Factorization) -> None:
-        for relation in model.relations:
-            if not is_squared(relation.loss):
+        for name in model.updated:
+            if not model.is_quadratic(name):
                 raise InputError(
-                    f"solver=exact needs the squared loss, and {relation.name} has "
-                    f"{type(relation.loss).__name__}; use solver=cg"
+                    "solver=exact needs the squared loss with unweighted zeros and only an L2 "
+                    f"penalty, which {name} does not have; use solver=cg or solver=prox"
                 )
 
     def init(self, block: Block, active: Tensor) -> Point:

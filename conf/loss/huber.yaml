@@ -1,0 +1,2 @@
+_target_: htl.factorization.Huber
+delta: 0.1

@@ -1,0 +1,2 @@
+_target_: htl.factorization.L1
+weight: 0.1

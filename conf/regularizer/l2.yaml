@@ -1,0 +1,2 @@
+_target_: htl.factorization.L2
+weight: 1.0

@@ -1,0 +1,3 @@
+_target_: htl.factorization.Laplacian
+weight: 10.0
+neighbours: 5

@@ -1,0 +1,2 @@
+_target_: htl.factorization.Orthogonality
+weight: 0.01

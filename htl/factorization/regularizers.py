@@ -1,0 +1,100 @@
+"""Regularisers: modules whose ``forward(factor, factors)`` returns each task's penalty (tasks,).
+
+``factor`` is (tasks, rows, rank), and ``factors`` holds every factor by name, for coupled terms.
+A regulariser may also have:
+
+- ``prox(x, step)``, the minimiser of ``step * penalty(y) + |y - x|^2 / 2``, if it is not smooth;
+- ``entrywise = True``, if that step may differ from entry to entry;
+- ``bind(documents)``, which returns the regulariser to use, given HTLIC's documents by tags.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from htl.devices import block_budget, spans
+from htl.errors import InputError, check_integer, check_number
+from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, row_sums, unit_rows
+
+Factors = Mapping[str, Tensor]
+
+
+class Weighted(nn.Module):
+    def __init__(self, weight: float = 1.0) -> None:
+        super().__init__()
+        check_number("weight", weight, 0)
+        self.weight = weight
+
+
+class L2(Weighted):
+    """The paper's squared Frobenius norm."""
+
+    def forward(self, factor: Tensor, factors: Factors) -> Tensor:
+        return self.weight * factor.square().sum((1, 2), dtype=torch.float64)
+
+
+class L1(Weighted):
+    entrywise = True
+
+    def forward(self, factor: Tensor, factors: Factors) -> Tensor:
+        return self.weight * factor.abs().sum((1, 2), dtype=torch.float64)
+
+    def prox(self, x: Tensor, step: Tensor) -> Tensor:
+        return x.sign() * (x.abs() - self.weight * step).clamp_min(0)
+
+
+class Orthogonality(Weighted):
+    """The squared inner products of different columns. Their lengths stay free."""
+
+    def forward(self, factor: Tensor, factors: Factors) -> Tensor:
+        return (
+            2 * self.weight * (factor.mT @ factor).triu(1).square().sum((1, 2), dtype=torch.float64)
+        )
+
+
+class Laplacian(Weighted):
+    """The sum, over a graph's edges, of the edge's weight times its rows' squared distance.
+
+    Args:
+        graph: a symmetric (rows, rows) matrix. Without one, HTLIC joins each tag to the
+            ``neighbours`` tags whose documents are most alike, weighted by their cosine.
+    """
+
+    def __init__(
+        self, weight: float = 1.0, neighbours: int = 5, graph: Matrix | None = None
+    ) -> None:
+        super().__init__(weight)
+        check_integer("neighbours", neighbours, 1)
+        self.neighbours, self.graph = neighbours, None if graph is None else as_matrix(graph)
+
+    def bind(self, documents: Matrix) -> "Laplacian":
+        if self.graph is not None:
+            return self
+        return Laplacian(
+            self.weight, graph=_nearest_graph(unit_rows(documents.mT), self.neighbours)
+        )
+
+    def forward(self, factor: Tensor, factors: Factors) -> Tensor:
+        if self.graph is None or self.graph.shape[0] != factor.shape[1]:
+            raise InputError(
+                f"the Laplacian needs a graph over {factor.shape[1]} rows; tags are V's"
+            )
+        smoothed = row_sums(self.graph)[:, None] * factor - self.graph @ factor
+        return self.weight * (factor * smoothed).sum((1, 2), dtype=torch.float64)
+
+
+def _nearest_graph(rows: Matrix, neighbours: int) -> Sparse:
+    """Each unit row's edges to its nearest others, at half weight in each direction."""
+    count, found = rows.shape[0], []
+    for span in spans(count, max(rows.shape), 8 * block_budget(rows.device)):
+        cosines = (rows @ dense_rows(rows, span).T).T
+        cosines.diagonal(span.start).zero_()
+        found.append(cosines.topk(min(neighbours, count)))
+    weights, ends = (torch.cat(part) for part in zip(*found, strict=True))
+    starts = torch.arange(count, device=rows.device)[:, None].expand_as(ends)
+    edges = torch.stack([starts.flatten(), ends.flatten()])
+    both = torch.cat([edges, edges.flip(0)], dim=1), weights.flatten().repeat(2) / 2, (count, count)
+    return Sparse.from_tensor(
+        torch.sparse_coo_tensor(*both, device=rows.device, check_invariants=True)
+    )

@@ -1,0 +1,109 @@
+"""Checks for a loss of your own."""
+
+import copy
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from htl.devices import uniform
+from htl.errors import InputError
+from htl.factorization import ConjugateGradient, Factorization, Proximal, Relation
+from htl.factorization.losses import shortcut_of
+from htl.factorization.starts import random_start
+
+_CPU = torch.device("cpu")
+
+
+def check_loss(loss: nn.Module, target: Tensor | None = None) -> None:
+    """Raise `AssertionError`, with the cause, unless the module works as a factorization's loss.
+
+    Checks its shape, that its values are finite, its gradient against finite differences, its
+    shortcut against its plain sum, and that a fit lowers it.
+
+    Args:
+        target: a small dense matrix of the values that the loss is meant for. By default, sparse
+            counts and sparse binary values, as far as its ``check_targets`` accepts them.
+    """
+    loss = copy.deepcopy(loss).to(_CPU, torch.float64)
+    targets = list(_accepted_targets(loss)) if target is None else [target.to(_CPU, torch.float64)]
+    _require(bool(targets), "refuses both counts and binary values; pass a target", loss)
+    for matrix in targets:
+        shift = 0.0 if getattr(loss, "nonnegative", False) else 0.5
+        for size in (0.2, 1.5):
+            rows, columns = (
+                size * (uniform((2, height, 3), height, side, device=_CPU) - shift)
+                for side, height in enumerate(matrix.shape)
+            )
+            _check_values(loss, rows @ columns.mT, matrix.expand(2, -1, -1))
+            _check_shortcut(loss, rows, columns)
+        _check_descent(loss, matrix)
+
+
+def _require(holds: bool | Tensor, failure: str, loss: nn.Module) -> None:
+    if not holds:
+        raise AssertionError(f"{type(loss).__name__} {failure}")
+
+
+def _accepted_targets(loss: nn.Module) -> Iterator[Tensor]:
+    counts = (6 * uniform((12, 7), "targets", device=_CPU) - 2).floor().clamp_min(0)
+    for matrix in (counts, counts.sign()):
+        try:
+            Relation("check", "rows", "columns", matrix, loss=loss)
+        except InputError:
+            continue
+        yield matrix
+
+
+def _check_values(loss: nn.Module, prediction: Tensor, target: Tensor) -> None:
+    variable, given = prediction.clone().requires_grad_(), target.clone()
+    with torch.enable_grad():
+        values = loss(variable, given)
+        has_shape = getattr(values, "shape", None) == prediction.shape
+        _require(has_shape, "must return the loss entry by entry, in the prediction's shape", loss)
+        _require(torch.equal(given, target), "changes its target in place", loss)
+        _require(values.isfinite().all(), "is not finite; does it need nonnegative = True?", loss)
+        _require(values.requires_grad, "has no gradient in the prediction", loss)
+        (gradient,) = torch.autograd.grad(values.sum(), variable)
+    alone = loss(prediction[:1, :2, :3], target[:1, :2, :3])
+    _require(torch.allclose(alone, values[:1, :2, :3]), "lets entries depend on each other", loss)
+    step = 1e-7
+    differences = (loss(prediction + step, target) - loss(prediction - step, target)) / (2 * step)
+    agrees = torch.allclose(gradient, differences, rtol=1e-4, atol=1e-5)
+    _require(agrees, "has a gradient that differs from finite differences", loss)
+
+
+def _check_shortcut(loss: nn.Module, rows: Tensor, columns: Tensor) -> None:
+    if (shortcut := shortcut_of(loss)) is None:
+        return
+    with torch.enable_grad():
+        factors = rows.clone().requires_grad_(), columns.clone().requires_grad_()
+        prediction = factors[0] @ factors[1].mT
+        sums = shortcut(*factors), loss(prediction, torch.zeros_like(prediction)).sum((1, 2))
+        short, plain = ([total, *torch.autograd.grad(total.sum(), factors)] for total in sums)
+    agrees = all(
+        a.shape == b.shape and torch.allclose(a, b) for a, b in zip(short, plain, strict=True)
+    )
+    _require(agrees, "has a shortcut, sum_at_zero, that differs from the sum of forward", loss)
+
+
+def _check_descent(loss: nn.Module, matrix: Tensor) -> None:
+    """A fit must lower the loss, without running off."""
+    relation = Relation("check", "rows", "columns", matrix, 10.0, loss)
+    model = Factorization([relation], 3)
+    solver = Proximal() if getattr(loss, "nonnegative", False) else ConjugateGradient()
+    random_start(model, 0)
+    before, everyone = model.terms()["loss_check"], torch.ones(1, dtype=torch.bool, device=_CPU)
+    try:
+        for name in model.updated * 8:
+            solver.update(model, name, everyone, {})
+    except InputError:
+        _require(False, "diverges in a fit", loss)
+    after = model.terms()["loss_check"]
+    _require(after.isfinite() & (after < before), "is not lowered by a fit", loss)
+    prediction = model.entries("rows") @ model.entries("columns").mT
+    _require(
+        prediction.abs().max() < 1e3 * (1 + matrix.abs().max()),
+        "has no minimum near its target",
+        loss,
+    )
