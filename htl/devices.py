@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,15 +29,20 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """CUDA convolutions in float32 and in a fixed order. By default they round to TF32."""
-    cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.deterministic
-    cudnn.conv.fp32_precision, cudnn.deterministic = "ieee", True
+def reproducible() -> Iterator[None]:
+    """CUDA kernels that add in a fixed order, and convolutions that do not round to TF32."""
+    convolutions: Any = torch.backends.cudnn
+    precision = convolutions.conv.fp32_precision
+    mode = torch.get_deterministic_debug_mode()
+    convolutions.conv.fp32_precision = "ieee"
+    torch.set_deterministic_debug_mode("warn")
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*deterministic")
+            yield
     finally:
-        cudnn.conv.fp32_precision, cudnn.deterministic = before
+        convolutions.conv.fp32_precision = precision
+        torch.set_deterministic_debug_mode(mode)
 
 
 def memory_budget(device: torch.device) -> int:

@@ -93,7 +93,22 @@ class Sparse:
         return total
 
     def with_values(self, values: Tensor) -> Sparse:
-        return Sparse(self.offsets, self.columns, values, self.shape)
+        changed = Sparse(self.offsets, self.columns, values, self.shape)
+        vars(changed).update(
+            {k: v for k, v in vars(self).items() if k in ("rows", "_diagonal_columns")}
+        )
+        return changed
+
+    def repeated(self, count: int) -> Sparse:
+        """A stack of this one matrix. The last few are kept."""
+        if count == 1:
+            return self
+        kept: dict[int, Sparse] = vars(self).setdefault("_stacks", {})
+        if count not in kept:
+            if len(kept) > 1:
+                kept.clear()
+            kept[count] = as_sparse(take(self, _row_numbers(self).expand(count, -1)))
+        return kept[count]
 
     def with_columns(self, places: Tensor, width: int) -> Sparse:
         """With each column moved to its entry of ``places`` (d,), and dropped where that is -1."""
@@ -149,8 +164,10 @@ class Sparse:
             )
 
     def products_at_entries(self, left: Tensor, right: Tensor) -> Tensor:
-        """``left @ right.T`` at the places of this one matrix's entries, in their order."""
-        pattern = self._csr(self.columns, self.values, self.shape[-1])
+        """``left @ right.mT`` at the places of the entries, in their order."""
+        left, right = left.flatten(end_dim=-2), right.flatten(end_dim=-2)
+        columns = self._diagonal_columns if len(self.shape) > 2 else self.columns
+        pattern = self._csr(columns, self.values, len(right))
         return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
 
 

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
@@ -44,8 +45,9 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
     """
     found, defaults = run.results, flatten(base_config())
     shown = [key for key in defaults if is_under(key, ("method", "protocol", "sample", "seed"))]
+    groups = [key for key in found["choices"] if "." not in key]
     row: dict[str, Any] = {}
-    for key in dict.fromkeys([*found["swept"], *found["choices"], *shown]):
+    for key in dict.fromkeys([*found["swept"], *groups, *shown]):
         value = run.settings.get(key)
         if is_number(defaults.get(key)) and key != "protocol.ways":
             row[key] = float(value) if isinstance(value, int | float) else math.nan
@@ -54,12 +56,22 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
     baseline = found["orig_accuracy"]
     values = found | {"gain": None if baseline is None else found["accuracy"] - baseline}
     tags = {f"result/{name}": values[name] for name in _METRICS}
-    for summary in hparams(row, tags):
+    experiment, *session = hparams(row, tags)
+    _lead_with(experiment.value[0].metadata.plugin_data, found["swept"] or ["method"])
+    for summary in (experiment, *session):
         writer._get_file_writer().add_summary(summary)
     tags["result/validation_accuracy"] = found["validation_accuracy"]
     for tag, value in tags.items():
         if value is not None:
             writer.add_scalar(tag, value, 0)
+
+
+def _lead_with(plugin_data: Any, keys: Sequence[str]) -> None:
+    """The tab opens with five columns, and takes first those that are marked as differing."""
+    content = HParamsPluginData.FromString(plugin_data.content)
+    for column in content.experiment.hparam_infos:
+        column.differs = column.name in keys
+    plugin_data.content = content.SerializeToString()
 
 
 def word_table(title: str, rows: Mapping[str, Sequence[str]]) -> str:

@@ -114,17 +114,14 @@ class RelationLoss(Term):
             return losses.sum(1, dtype=torch.float64)
 
         for batch in spans(len(x), len(matrix.values), block_budget(x.device) // 2):
-            tasks = range(batch.start, batch.stop)
-            predictions = torch.stack(
-                [matrix.products_at_entries(x[t], self.other[t]) for t in tasks]
-            )
+            stack, other = matrix.repeated(batch.stop - batch.start), self.other[batch]
+            predictions = stack.products_at_entries(x[batch], other).view(len(other), -1)
             if gradient is None:
                 value[batch] += total(predictions)
                 continue
             batch_value, slopes = differentiate(total, predictions)
             value[batch] += batch_value
-            for task, slope in zip(tasks, slopes, strict=True):
-                gradient[task] += matrix.with_values(slope) @ self.other[task]
+            gradient[batch] += stack.with_values(slopes.flatten()) @ other
 
     def minibatch(self, rows: int, seed: object) -> Term:
         height = self.matrix.shape[-2]

@@ -90,7 +90,7 @@ class _Checkpoint(ModelCheckpoint):
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Without Lightning's banner, and its advice on accelerators and data loaders."""
-    log = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    log = logging.getLogger("lightning.pytorch")
     level = log.level
     log.setLevel(logging.WARNING)
     try:

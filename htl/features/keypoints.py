@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from htl.devices import full_precision
+from htl.devices import reproducible
 from htl.errors import check_integer, check_number
 
 
@@ -39,6 +39,6 @@ class KeypointSIFT:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """For grey images (B, H, W): descriptors (B, n, 128), and (B, n) marking the real ones."""
-        with full_precision():
+        with reproducible():
             _, responses, descriptors = self.kornia.to(images.device)(images[:, None])
         return descriptors, responses > self.min_contrast
