@@ -1,11 +1,12 @@
 defaults:
   - _self_
   - features: dense_sift
-  - method: tlrisk
+  - method: tlrisk_plus
   - data: toy
   - dissimilarity: ncos
   - loss: squared
   - solver: cg
+  - control: none
   - loss@G.loss: null
   - loss@F.loss: null
   - regularizer@U.regularizer: null
@@ -19,7 +20,7 @@ defaults:
 method:
   bridge: relevant      # a task's bridge rows: those that hold its keywords, or all
   svm_cost: 10.0        # LibSVM's C
-  rank: 20              # htlic, pca: g
+  rank: 20              # htlic, pca, cca, aplsa: g
   tradeoff: 0.85        # htlic: lambda, the weight of G against F
   penalty: 1.0          # htlic: gamma
   start: spectral       # htlic: spectral or random
@@ -29,6 +30,9 @@ method:
   words_per_class: 10   # tlrisk: source words kept by information gain; null keeps all
   images_per_word: null # tlrisk: K
   prior: null           # tlrisk: weights by class, as in '+method.prior={dog:1.1}'
+  without: null         # tlrisk_plus, htlic_plus: ingredients to switch off
+  ridge: 3.0            # cca
+  image_weight: 0.2     # aplsa
   neighbours: 100       # tag
   folds: 5              # lowerbound
 

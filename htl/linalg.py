@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from htl.devices import uniform
+from htl.sparse import Matrix
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -57,3 +58,23 @@ def top_eigenvectors(
     _, axes = torch.linalg.eigh(cross_moment(basis, operator(basis)))
     leading = basis @ axes.flip(-1)[..., :count].to(dtype)
     return F.pad(leading, (0, count - leading.shape[-1]))
+
+
+def centred(rows: Tensor, present: Tensor) -> Tensor:
+    """(B, n, k) less its mean over the rows that are present (B, n), and zero elsewhere."""
+    mask = present[..., None]
+    return (
+        rows - (rows * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp_min(1)
+    ) * mask
+
+
+def principal_axes(rows: Matrix, present: Tensor, count: int, iterations: int) -> Tensor:
+    """(B, d, count). Centring the projections centres the rows, which then can stay sparse."""
+    return top_eigenvectors(
+        lambda vectors: rows.mT @ centred(rows @ vectors, present),
+        rows.shape[-1],
+        count,
+        iterations=iterations,
+        dtype=rows.dtype,
+        device=rows.device,
+    )

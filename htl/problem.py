@@ -1,8 +1,8 @@
 """What a method may read: matrices on one device, in four roles, and no target labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, stored
 BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
 Scaling = Literal["sqrt", "unit", "none"]
 Selection = Literal["relevant", "all"]
+Value = TypeVar("Value")
+_MOST_DERIVED = 6
 
 
 def scale(rows: Matrix, scaling: Scaling) -> Matrix:
@@ -50,6 +52,8 @@ class Bridge:
     kind: BridgeKind = "tagged_targets"
     matches: Tensor | None = None
     """(classes, l), true where a row holds one of a class's keywords."""
+    keywords: Tensor | None = None
+    """(h,), true for the source features that are part of a keyword."""
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, get_args(BridgeKind))
@@ -74,14 +78,20 @@ class Source:
     """(n,), positions in `Problem.classes`."""
     unbridged: Tensor | None = None
     """(n,), each document's weight on words that the bridge lacks."""
+    shared: Matrix | None = None
+    """(n, d), the documents over the target's words, for those that both languages spell alike."""
 
     def __post_init__(self) -> None:
         self.documents = as_matrix(self.documents)
+        self.shared = None if self.shared is None else as_matrix(self.shared)
 
 
 @dataclass
 class Problem:
-    """The four roles. Matrices are non-negative, and dense or sparse in any torch layout."""
+    """The four roles. Matrices are dense, or sparse in any torch layout.
+
+    Only the target's feature space may hold negative values, and then not under ``sqrt`` scaling.
+    """
 
     classes: tuple[str, ...]
     target: Matrix
@@ -132,8 +142,11 @@ class Problem:
             raise InputError(f"{name} holds {matrix.dtype}, where float32 or float64 is needed")
         if (matrix.device, matrix.dtype) != (self.device, self.target.dtype):
             raise InputError(f"{name} differs from the target in its device or dtype")
-        if not ((stored(matrix) >= 0) & stored(matrix).isfinite()).all():
-            raise InputError(f"{name} holds a negative, infinite or NaN value")
+        if not stored(matrix).isfinite().all():
+            raise InputError(f"{name} holds an infinite or NaN value")
+        if (self.scaling == "sqrt" or not name.endswith("target")) and (stored(matrix) < 0).any():
+            hint = ", which the scaling sqrt cannot take; use unit" * name.endswith("target")
+            raise InputError(f"{name} holds a negative value{hint}")
 
     def check_labels(self, name: str, labels: Tensor, count: int) -> None:
         """Refuse labels that are not ``count`` positions in `classes`, with each class in use."""
@@ -146,10 +159,37 @@ class Problem:
     def device(self) -> torch.device:
         return self.target.device
 
+    def with_corpora(self, change: Callable[[Matrix], Matrix]) -> "Problem":
+        corpus = None if self.corpus is None else change(self.corpus)
+        return replace(self, corpus=corpus, corpora={k: change(v) for k, v in self.corpora.items()})
+
     def sampled(self, sample: Sample) -> "Problem":
-        corpus = None if self.corpus is None else sample.of_corpus(self.corpus)
-        corpora = {name: sample.of_corpus(matrix) for name, matrix in self.corpora.items()}
-        return replace(self, corpus=corpus, corpora=corpora, sample=sample)
+        if replace(sample, seed=0) == self.sample == Sample():
+            return self
+        return replace(self.with_corpora(sample.of_corpus), sample=sample)
+
+    def derived(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Something computed from this problem alone, kept for later batches of tasks."""
+        kept = vars(self).setdefault("_derived", {})
+        if key not in kept:
+            if len(kept) >= _MOST_DERIVED:
+                del kept[next(iter(kept))]
+            kept[key] = compute()
+        return kept[key]
+
+    def need_counts(self, method: str) -> None:
+        if any((stored(matrix) < 0).any() for matrix in (self.target, self.need_bridge().target)):
+            raise InputError(
+                f"{method} reads features as probabilities, and these have negative values; "
+                "try method=tlrisk_plus or method=htlic_plus"
+            )
+
+    def need_source(self) -> Source:
+        if self.source is None:
+            raise InputError(
+                "this method reads labelled source documents, and the problem has none"
+            )
+        return self.source
 
     def need_bridge(self) -> Bridge:
         if self.bridge is None:

@@ -25,6 +25,8 @@ def check_loss(loss: nn.Module, target: Tensor | None = None) -> None:
         target: a small dense matrix of the values that the loss is meant for. By default, sparse
             counts and sparse binary values, as far as its ``check_targets`` accepts them.
     """
+    if not isinstance(loss, nn.Module):
+        raise AssertionError(f"a loss is an instance of torch.nn.Module, not {loss!r}")
     loss = copy.deepcopy(loss).to(_CPU, torch.float64)
     targets = list(_accepted_targets(loss)) if target is None else [target.to(_CPU, torch.float64)]
     _require(bool(targets), "refuses both counts and binary values; pass a target", loss)

@@ -20,7 +20,20 @@ from htl.factorization import (
     TorchOptimizer,
 )
 from htl.features import VisualWords
-from htl.methods import HTLIC, PCA, Lowerbound, Orig, SearchImage, Tag, TLRisk
+from htl.methods import (
+    APLSA,
+    CCA,
+    HTLIC,
+    PCA,
+    HTLICPlus,
+    Lowerbound,
+    Orig,
+    SearchImage,
+    Tag,
+    TLRisk,
+    TLRiskPlus,
+)
+from htl.methods.htlic_relations import cooccurrence
 from htl.translation import KL, NPCC
 
 SMALL = VisualWords(words=32, longer_side=96, sample=4000, iterations=5)
@@ -65,6 +78,11 @@ METHODS = {
         loss=Poisson(),
         solver=TorchOptimizer(partial(torch.optim.SGD, lr=0.001), batch_rows=30),
     ),
+    "tlrisk_plus": TLRiskPlus(),
+    "htlic_plus": HTLICPlus(rank=4),
+    "htlic_plus-all": HTLICPlus(rank=4, bridge="all", without="kernel"),
+    "cca": CCA(rank=4),
+    "aplsa": APLSA(rank=4),
     "tlrisk": TLRisk(),
     "tlrisk-kl": TLRisk(dissimilarity=KL(), images_per_word=3, prior={"a": 1.1}),
     "tlrisk-npcc": TLRisk(dissimilarity=NPCC(), bridge="all", words_per_class=None),
@@ -99,6 +117,10 @@ def small_problem(kind="tagged_targets", sparse=False, device="cpu", dtype=torch
     corpus = (counts(60, 18, density=0.2, seed=4) > 0).to(device, dtype).to_sparse_coo()
     problem = Problem(tuple("abcd"), rows(labels, 14, 5, sparse), bridge, source, corpus)
     return problem, labels.to(device)
+
+
+def htlic_module(method, problem, tasks):
+    return method.module(problem, cooccurrence(problem, problem.bridge_rows(tasks, method.bridge)))
 
 
 def write_texts(folder, **files):

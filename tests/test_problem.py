@@ -11,7 +11,7 @@ from helpers import counts, small_problem
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"target": -counts(5, 14)}, "target holds a negative"),
+        ({"target": -counts(5, 14)}, "target holds a negative value, which the scaling sqrt"),
         ({"target": counts(5, 14) / 0}, "NaN"),
         ({"target": counts(5, 3)}, r"bridge.target has the shape \(42, 14\)"),
         ({"target": counts(5, 14).long()}, "float32 or float64"),

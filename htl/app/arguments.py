@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _PATH_KEYS = re.compile(
-    r"data\.(root|target|bridge|source|corpus|corpora\.\w+|keywords)|cache_dir|hydra\.(run|sweep)\.dir"
+    r"data\.(root|target|bridge|source|corpus|corpora\.\w+|keywords)|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
 )
 
 
@@ -30,8 +30,10 @@ def _name_group(override: str) -> str:
     >>> _name_group("G.loss=poisson,huber"), _name_group("G.loss.delta=1")
     ('loss@G.loss=poisson,huber', 'G.loss.delta=1')
     """
-    found = re.match(r"(?:[GF]\.(loss)|[UVW]\.(regularizer))=(?![{\[])", override)
-    return f"{found[1] or found[2]}@{override}" if found else override
+    found = re.match(
+        r"(\+?)((?:[A-Z]|(?:relations|factors)\.\w+)\.(loss|regularizer)=(?![{\[]).*)", override
+    )
+    return f"{found[1]}{found[3]}@{found[2]}" if found else override
 
 
 def override_values(overrides: Iterable[str]) -> dict[str, str]:

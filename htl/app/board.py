@@ -26,7 +26,7 @@ from htl.app.runs import (
     text,
     varied_keys,
 )
-from htl.data.images import Photo, thumbnail
+from htl.data.images import Photo, load_squares
 
 _METRICS = ("accuracy", "accuracy_std", "orig_accuracy", "gain")
 _THUMBNAIL = 64
@@ -81,7 +81,10 @@ def word_table(title: str, rows: Mapping[str, Sequence[str]]) -> str:
 
 def photo_grid(rows: Sequence[Sequence[Photo]]) -> Tensor:
     """(3, height, width), with a line of thumbnails for each row."""
-    small = {photo: thumbnail(photo.path, _THUMBNAIL) for photo in set().union(*rows)}
+    photos = list(set().union(*rows))
+    small = dict(
+        zip(photos, load_squares([photo.path for photo in photos], _THUMBNAIL), strict=True)
+    )
     return torch.cat([torch.cat([small[photo] for photo in row], dim=2) for row in rows], dim=1)
 
 

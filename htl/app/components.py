@@ -2,13 +2,14 @@
 
 import inspect
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from hydra.utils import get_object
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -16,8 +17,9 @@ from htl.cache import Cache
 from htl.data import CaltechCoco, DataSet, Texts, Toy
 from htl.errors import InputError, SettingError, check_choice, check_seed
 from htl.evaluation import Protocol
-from htl.features import TextFeatures, VisualWords
+from htl.features import Backbone, TextFeatures, VisualWords
 from htl.methods import Method, Orig
+from htl.problem import Problem
 from htl.sampling import Sample
 
 Settings = dict[str, Any]
@@ -28,6 +30,7 @@ _SAMPLED_ROLES = {
     "sample.documents": "corpus",
     "sample.bridge_rows": "bridge",
     "sample.irrelevant": "bridge",
+    "control": "bridge",
 }
 
 
@@ -44,12 +47,13 @@ class Log:
 @dataclass
 class Components:
     data: DataSet[Any] | Toy | CaltechCoco
-    images: VisualWords
+    images: VisualWords | Backbone
     text: TextFeatures
     method: Method[Any]
     baseline: Orig
     protocol: Protocol
     sample: Sample
+    control: Callable[[Problem, int], Problem]
     log: Log
     cache: Cache
     ignored: list[str]
@@ -83,6 +87,11 @@ def build_components(settings: Settings) -> Components:
     data = _build("data", settings["data"], cache=store)
 
     taken = inspect.signature(type(method)).parameters
+    for name in getattr(data, "corpora", None) or () if "relations" in taken else ():
+        if all((part.get("data") or key) != name for key, part in groups["relations"].items()):
+            raise InputError(
+                f"no relation reads data.corpora.{name}; add +relations.{name}.weight=0.15"
+            )
     ignored = [f"method.{key}" for key in shared if key not in taken]
     ignored += [group for group in groups if group not in taken]
     ignored += [name for group, names in _PARTS.items() if group not in taken for name in names]
@@ -96,6 +105,7 @@ def build_components(settings: Settings) -> Components:
         baseline=_call("method", Orig, {}, **shared),
         protocol=_call("protocol", Protocol, settings["protocol"], seed=seed),
         sample=_call("sample", Sample, settings["sample"], seed=seed),
+        control=_build("control", settings["control"]),
         log=_call("log", Log, settings["log"]),
         cache=store,
         ignored=ignored,
@@ -119,14 +129,19 @@ def _build(group: str, node: Any, **offered: Any) -> Any:
     given = {key: _build(f"{group}.{key}", node[key]) for key in node if key not in _HYDRA_KEYS}
     if "_target_" not in node:
         return given
-    try:
-        target = get_object(node["_target_"])
-    except (ImportError, ValueError) as error:
-        cause = error.__cause__ or error
-        raise InputError(f"{group}: cannot import {node['_target_']}: {cause}") from error
+    target = _locate(group, str(node["_target_"]))
     if node.get("_partial_"):
         return partial(target, **given)
     return _call(group, target, given, **offered)
+
+
+def _locate(group: str, path: str) -> Any:
+    """As Hydra's ``get_object``, which logs several lines on the way to an error."""
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        hint = "; is its folder on PYTHONPATH?" if isinstance(error, ModuleNotFoundError) else ""
+        raise InputError(f"{group}: cannot import {path}: {error}{hint}") from error
 
 
 def _call(group: str, target: Any, given: Settings, **offered: Any) -> Any:

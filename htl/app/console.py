@@ -25,6 +25,12 @@ def describe_diagnostics(diagnostics: Mapping[str, float]) -> list[str]:
             f"The factorization converged on {share:.0%} of the tasks, "
             f"and took {diagnostics['cmf_iterations']:.1f} iterations on average."
         )
+    if (belief := diagnostics.get("bridge_trust")) is not None and belief < 0.5:
+        lines.append("The bridge does not predict its own held-out rows, so it counts for little.")
+    if (share := diagnostics["one_answer_share"]) > 0.25:
+        lines.append(
+            f"In {share:.0%} of the episodes, the method gave every instance the same class."
+        )
     return lines
 
 

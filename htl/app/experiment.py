@@ -31,7 +31,7 @@ def run_experiment(
     print(console.describe_data(records), flush=True)
     with recorder.stage("features"):
         problem, labels = load_problem(records, parts, device, recorder)
-        problem = problem.sampled(parts.sample)
+        problem = parts.control(problem, protocol.seed).sampled(parts.sample)
 
     wanted = parts.log.predictions
     with prediction_writer(folder / PREDICTIONS, records) if wanted else nullcontext() as write:
@@ -41,7 +41,7 @@ def run_experiment(
         )
     rows = {name: result}
     if name != "orig" and protocol.has_labels:
-        with recorder.stage("orig"):
+        with recorder.stage("orig"), Monitor().listening():
             rows["orig"] = evaluate(parts.baseline, problem, labels, protocol)
     validation_accuracy = None
     if validation is not None:

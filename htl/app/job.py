@@ -18,18 +18,19 @@ from htl.app.arguments import override_values, plain_key
 from htl.app.components import build_components, resolve
 from htl.app.experiment import run_experiment
 from htl.app.markup import one_line
+from htl.app.naming import swept_keys
 from htl.app.provenance import run_key, versions
 from htl.app.recorder import Recorder
 from htl.app.results import (
     CHECKPOINTS,
     EPISODES,
     PREDICTIONS,
+    RESULTS,
     TRACEBACK,
     tensorboard_command,
     write_results,
 )
 from htl.app.runs import Run, read_run
-from htl.app.sweep import swept_keys
 from htl.devices import choose_device
 from htl.errors import InputError
 from htl.evaluation.scoring import check_fits
@@ -93,15 +94,17 @@ class Job:
                 records.classes, records.class_sizes
             )  # refuses before the slow part
         found |= {"seed": settings["seed"], "device": str(device), "ignored": parts.ignored}
-        found["key"] = run_key(settings, records.fingerprint, device.type)
+        found["key"] = run_key(
+            settings, [records.fingerprint, parts.images.fingerprint], device.type
+        )
         if self.in_sweep and (earlier := self._finished_before()).get("key") == found["key"]:
             print("Finished before, with the same config, data and code.\n")
             self.results = earlier | {key: found[key] for key in ("job", "swept", "overrides")}
             write_results(self.folder, self.results)
             (self.folder / TRACEBACK).unlink(missing_ok=True)
             return
-        self._save(error=_UNFINISHED)
         self._clear()
+        self._save(error=_UNFINISHED)
         recorder.bridge, recorder.key = records.bridge_target, found["key"]
         found |= run_experiment(found["method"], parts, records, device, self.folder, recorder)
         board.write_result(recorder.writer, Run(self.folder, found))
@@ -122,6 +125,9 @@ class Job:
 
     def _clear(self) -> None:
         """What an earlier run left in this folder must not pass for this one's."""
+        if self._finished_before():
+            for path in (self.folder / RESULTS, self.folder / EPISODES):
+                path.replace(path.with_stem(f"previous_{path.stem}"))
         board.clear_events(self.folder)
         for name in (EPISODES, PREDICTIONS, TRACEBACK):
             (self.folder / name).unlink(missing_ok=True)
@@ -136,8 +142,9 @@ class Job:
         is_input = isinstance(error, InputError)
         cause = one_line(str(error) if is_input else f"{type(error).__name__}: {error}")
         self.results["status"] = "failed"
-        if not self._finished_before():  # which a refused config must not destroy
-            self._save(error=cause)
+        if self._finished_before():
+            self._clear()
+        self._save(error=cause)
         path = self.folder / TRACEBACK
         path.write_text(traceback.format_exc(), encoding="utf-8", errors="backslashreplace")
         print(f"htl: error: {cause}" + ("" if is_input else f" (see {path})"), file=sys.stderr)

@@ -19,7 +19,14 @@ _loaded: dict[object, tuple[Problem, Tensor, list[str]]] = {}
 def load_problem(
     records: Records[Any], parts: Components, device: torch.device, recorder: Recorder
 ) -> tuple[Problem, Tensor]:
-    key = records.fingerprint, parts.images, parts.text, parts.cache, device
+    key = (
+        records.fingerprint,
+        parts.images,
+        str(parts.images.fingerprint),
+        parts.text,
+        parts.cache,
+        device,
+    )
     if key in _loaded:
         problem, labels, notes = _loaded.pop(key)
         for note in notes:

@@ -1,12 +1,9 @@
 """The ``htl`` command."""
 
-import sys
-
-import hydra
 from omegaconf import DictConfig, OmegaConf
 
-from htl.app.arguments import for_hydra
-from htl.app.sweep import run_name
+from htl.app.launch import launch
+from htl.app.naming import run_name
 
 # At import, because a launcher's worker imports this module to find `job`, and never calls `main`.
 OmegaConf.register_new_resolver("run_name", run_name, replace=True)
@@ -20,5 +17,4 @@ def job(config: DictConfig) -> float | None:
 
 
 def main() -> None:
-    sys.argv[1:] = for_hydra(sys.argv[1:])
-    hydra.main(config_path="pkg://htl.conf", config_name="config", version_base="1.3")(job)()
+    launch("htl", job, "config")

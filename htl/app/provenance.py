@@ -28,10 +28,10 @@ def versions() -> dict[str, str | None]:
     return found | {"htl_source": digest([file_digest(file) for file in source])}
 
 
-def run_key(settings: dict[str, Any], data_fingerprint: str, device_type: str) -> str:
+def run_key(settings: dict[str, Any], inputs: object, device_type: str) -> str:
     """Equal for runs that must give the same files. Covers the user's own modules too."""
     relevant = {k: v for k, v in flatten(settings).items() if k not in ("cache_dir", "device")}
     modules = [v.rpartition(".")[0] for k, v in relevant.items() if k.endswith("_target_")]
     files = filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in modules))
     code = [file_digest(Path(file)) for file in files]
-    return digest([relevant, data_fingerprint, device_type, versions(), code])
+    return digest([relevant, inputs, device_type, versions(), code])

@@ -80,6 +80,7 @@ class Run:
             value if key in self.results["choices"] and "." not in key else f"{names[key]}={value}"
             for key, value in self.identity(keys)
             if key != "method"
+            and (key, value) not in (("control", "none"), ("method.without", "null"))
         ]
         return ", ".join([self.method, *parts])
 
@@ -124,6 +125,14 @@ def varied_keys(runs: Sequence[Run]) -> list[str]:
     typed = dict.fromkeys(
         key for run in runs for key in [*run.results["swept"], *run.results["overrides"]]
     )
+    typed.pop("experiment", None)  # the keys that it sets stand for it
+    if len({run.results["choices"].get("experiment") for run in runs}) > 1:
+        typed |= dict.fromkeys(
+            k
+            for run in runs
+            for k in run.settings
+            if is_under(k, ("method", "protocol")) and not k.endswith("_target_")
+        )
     return [key for key in typed if len({text(run.settings.get(key)) for run in runs}) > 1]
 
 

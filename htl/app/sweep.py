@@ -1,7 +1,5 @@
 """What happens around a sweep's jobs, in the process that launched them."""
 
-import hashlib
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,26 +9,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, read_write
 
-from htl.app.arguments import override_values
+from htl.app.naming import subdir_override
 from htl.app.results import TRACEBACK, quoted, tensorboard_command
-from htl.app.runs import read_runs, short_names
-
-
-def run_name(*keys: str, _root_: DictConfig) -> str:
-    """The resolver that names a job's folder by its values of the swept keys."""
-    values, names = override_values(_root_.hydra.overrides.task), short_names(keys)
-    return ",".join(f"{names[key]}={_folder_safe(values[key])}" for key in keys) or "run"
-
-
-def swept_keys(subdir: str) -> list[str]:
-    """The keys that `Sweep` wrote into ``hydra.sweep.subdir``."""
-    return re.findall(r'"(.*?)"', subdir) if subdir.startswith("${run_name:") else []
-
-
-def _folder_safe(value: str) -> str:
-    """A path gives its last part. Whatever had to change gets a hash, so that no two meet."""
-    safe = re.sub(r"[^\w.+-]+", "_", Path(value).name).strip("_")[:40]
-    return safe if safe == value else f"{safe}-{hashlib.sha256(value.encode()).hexdigest()[:6]}"
+from htl.app.runs import read_runs
 
 
 def _varied(overrides: Sequence[str]) -> list[str]:
@@ -58,10 +39,10 @@ class Sweep(Callback):
             params = [
                 f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()
             ]
-            keys = ",".join(f'"{key}"' for key in _varied([*params, *hydra.overrides.task]))
+            keys = _varied([*params, *hydra.overrides.task])
             # Every launcher composes each job's config with these overrides.
             with read_write(hydra.overrides.hydra):
-                hydra.overrides.hydra.append(f"hydra.sweep.subdir='${{run_name:{keys}}}'")
+                hydra.overrides.hydra.append(subdir_override(keys))
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         from htl.app.board import write_sweep_curves

@@ -1,12 +1,12 @@
 """Decoding image files."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -48,7 +48,8 @@ def _check_header(path: Path) -> None:
         raise InputError(f"cannot read {path}: not a JPEG, PNG, WebP or GIF image")
 
 
-def _load_grey(path: Path, longer_side: int) -> Tensor:
+def _decode(path: Path) -> Tensor:
+    """Upright, as (1, 3, height, width) integers."""
     from torchvision.io import ImageReadMode, decode_image
 
     with reading(path):
@@ -57,29 +58,45 @@ def _load_grey(path: Path, longer_side: int) -> Tensor:
     try:
         pixels = decode_image(data, ImageReadMode.RGB, apply_exif_orientation=True)
     except RuntimeError as error:
-        raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
+        cause = re.sub(r"^.*\.cpp:\d+, ", "", str(error).splitlines()[0])
+        raise InputError(f"cannot read {path}: {cause}") from error
+    return pixels[:1] if pixels.ndim == 4 else pixels[None]  # an animation's first frame
+
+
+def _resized(pixels: Tensor, size: list[int]) -> Tensor:
+    """(3, *size), from 0 to 1."""
     white = torch.iinfo(pixels.dtype).max
-    pixels = pixels[:1] if pixels.ndim == 4 else pixels[None]  # an animation's first frame
-    size = [max(1, round(side * longer_side / max(pixels.shape[2:]))) for side in pixels.shape[2:]]
     if size != list(pixels.shape[2:]):
         resizable = pixels if pixels.dtype == torch.uint8 else pixels.float()
         pixels = F.interpolate(resizable, size, mode="bilinear", antialias=True)
-    red, green, blue = pixels[0].float()
-    return red.mul(_LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2]).div_(white)
+    return pixels[0].float().div_(white)
+
+
+def _in_threads(load: Callable[[Tensor], Tensor], paths: Sequence[Path]) -> list[Tensor]:
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
+        warnings.filterwarnings("ignore", module=r"(torchvision|PIL)\.")
+        return list(pool.map(lambda path: load(_decode(path)), paths))
 
 
 def load_grey(paths: Sequence[Path], longer_side: int) -> list[Tensor]:
-    """Upright grey images (height, width) from 0 to 1, resized, on the CPU."""
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        warnings.filterwarnings("ignore", module=r"(torchvision|PIL)\.")
-        return list(pool.map(lambda path: _load_grey(path, longer_side), paths))
+    """Grey images (height, width) from 0 to 1, resized, on the CPU."""
+
+    def grey(pixels: Tensor) -> Tensor:
+        sides = pixels.shape[2:]
+        red, green, blue = _resized(
+            pixels, [max(1, round(s * longer_side / max(sides))) for s in sides]
+        )
+        return red.mul(_LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
+
+    return _in_threads(grey, paths)
 
 
-def thumbnail(path: Path, side: int) -> Tensor:
-    """The middle square in colour, (3, side, side), for showing."""
-    from PIL import Image, ImageOps
+def load_squares(paths: Sequence[Path], side: int) -> Tensor:
+    """The images' middle squares in colour, (images, 3, side, side) from 0 to 1, on the CPU."""
 
-    with reading(path), Image.open(path) as image:
-        image.draft("RGB", (side, side))
-        square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (side, side))
-    return torch.from_numpy(np.array(square)).permute(2, 0, 1)
+    def square(pixels: Tensor) -> Tensor:
+        shorter = min(pixels.shape[2:])
+        top, left = ((length - shorter) // 2 for length in pixels.shape[2:])
+        return _resized(pixels[..., top : top + shorter, left : left + shorter], [side, side])
+
+    return torch.stack(_in_threads(square, paths))

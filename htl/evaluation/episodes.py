@@ -66,6 +66,10 @@ class Protocol:
     def list_tasks(self, classes: Sequence[str], sizes: Sequence[int]) -> list[Task]:
         """The reported tasks, given each class's size. Refuses what cannot be drawn."""
         aside = set_aside(classes, self.validation_classes)
+        if aside and len(classes) - len(aside) < (2 if self.ways == "all" else self.ways):
+            raise InputError(
+                f"protocol.validation_classes leaves too few of {len(classes)} classes"
+            )
         if self.tasks is None:
             tasks = combinations([c for c in range(len(classes)) if c not in aside], self.ways)
         else:

@@ -80,6 +80,7 @@ def evaluate(
                     predictions = predict(method, problem, episodes)
             if on_predictions is not None:
                 on_predictions(episodes, predictions.expand_as(episodes.training))
+            monitor().measure("one_answer_share", _gives_one_answer(episodes, predictions))
             accuracies.append(_accuracies(episodes, predictions))
             advance(len(batch))
     names = [tuple(problem.classes[position] for position in task) for task in tasks]
@@ -89,6 +90,12 @@ def evaluate(
 def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:
     correct = (predictions == episodes.labels[:, None, :]) & episodes.testing
     return correct.sum(-1).double() / episodes.testing.sum(-1)
+
+
+def _gives_one_answer(episodes: Episodes, predictions: Tensor) -> Tensor:
+    """Each task's share of episodes in which all instances get the same class."""
+    same = (predictions == predictions[..., :1]) | (episodes.members < 0)[:, None, :]
+    return same.all(-1).double().mean(1)
 
 
 @contextmanager

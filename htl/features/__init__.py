@@ -1,7 +1,8 @@
 """From records to the matrices of a `Problem`."""
 
+from htl.features.backbones import Backbone
 from htl.features.build import build_problem
 from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures
 
-__all__ = ["TextFeatures", "VisualWords", "build_problem"]
+__all__ = ["Backbone", "TextFeatures", "VisualWords", "build_problem"]

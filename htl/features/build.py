@@ -11,19 +11,20 @@ from htl.data import Records
 from htl.data.images import Photo
 from htl.devices import choose_device
 from htl.errors import InputError
+from htl.features.backbones import Backbone
 from htl.features.documents import Reader, binary
 from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer
 from htl.monitor import monitor
 from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
-from htl.sparse import Matrix, row_sums
+from htl.sparse import Matrix, row_sums, squared_lengths
 
 
 def build_problem(
     records: Records[Any],
     *,
-    images: VisualWords | None = None,
+    images: VisualWords | Backbone | None = None,
     text: TextFeatures | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
@@ -32,14 +33,13 @@ def build_problem(
     images, text = images or VisualWords(), text or TextFeatures()
     device, cache = choose_device(device), cache or Cache()
     reader = Reader(Analyzer(records.source_language, text.stop_words), cache, device)
-    # Text first: it is quick, and so are its errors.
-    tags = source = corpus = matches = None
+    tags = corpus = matches = keywords = None
     vocabulary: list[str] = []
     target_words: list[str] = []
     if records.keywords:
         vocabulary, tags, matches = _source_side(records, text, reader)
-        if records.source:
-            source = _labelled_source(records, vocabulary, text, reader)
+        stems = set(reader.analyzer.count([w for group in records.keywords for w in group]).words)
+        keywords = torch.tensor([word in stems for word in vocabulary], device=device)
         if records.corpus is not None:
             corpus = reader.occurrences(records.corpus, vocabulary)
     corpora = {
@@ -52,9 +52,18 @@ def build_problem(
         target_words, (target, *other_side) = _documents(
             records, text, Reader(analyzer, cache, device)
         )
-    if empty := int((row_sums(target) == 0).sum()):
+    source = (
+        _labelled_source(records, vocabulary, target_words, text, reader)
+        if records.source
+        else None
+    )
+    if empty := int((squared_lengths(target) == 0).sum()):
         monitor().note(f"{empty} target instances have no features.")
-    bridge = None if tags is None else Bridge(other_side[0], tags, records.bridge_kind, matches)
+    bridge = (
+        None
+        if tags is None
+        else Bridge(other_side[0], tags, records.bridge_kind, matches, keywords)
+    )
     scaling = images.scaling if records.target_language is None else "unit"
     problem = Problem(
         records.classes, target, bridge, source, corpus, scaling, vocabulary, target_words, corpora
@@ -77,7 +86,11 @@ def _source_side(
 
 
 def _labelled_source(
-    records: Records[Any], vocabulary: Sequence[str], text: TextFeatures, reader: Reader
+    records: Records[Any],
+    vocabulary: Sequence[str],
+    target_words: Sequence[str],
+    text: TextFeatures,
+    reader: Reader,
 ) -> Source:
     counts = reader.count(records.source)
     weights = text.weigh(counts.matrix)
@@ -85,14 +98,17 @@ def _labelled_source(
     if not len(documents.values):
         raise InputError("the source documents share no word with the bridge")
     labels = torch.tensor(records.source_labels, device=reader.device)
-    return Source(documents, labels, (row_sums(weights) - row_sums(documents)).clamp_min(0))
+    unbridged = (row_sums(weights) - row_sums(documents)).clamp_min(0)
+    return Source(
+        documents, labels, unbridged, counts.over(target_words, weights) if target_words else None
+    )
 
 
 def _photographs(
-    records: Records[Photo], images: VisualWords, cache: Cache, device: torch.device
+    records: Records[Photo], images: VisualWords | Backbone, cache: Cache, device: torch.device
 ) -> Sequence[Matrix]:
     """The target and, where a method reads it, the bridge's Z."""
-    if not records.bridge_target:
+    if images.fits_on_images and not records.bridge_target:
         monitor().note("Without a bridge, the codebook is fitted on the unlabelled target images.")
     groups = [records.target, records.bridge_target] if records.keywords else [records.target]
     return images.extract(groups, records.bridge_target or records.target, cache, device)

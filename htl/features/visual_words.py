@@ -36,6 +36,9 @@ class VisualWords:
     scaling: Scaling = "sqrt"
     """How the SVM-based methods scale the histograms."""
 
+    fits_on_images = True
+    fingerprint = None
+
     def __post_init__(self) -> None:
         check_integer("words", self.words, 2, 65_536)
         check_integer("longer_side", self.longer_side, 16, 4096)

@@ -1,28 +1,17 @@
 """HTLIC: Zhu et al., Heterogeneous Transfer Learning for Image Classification, AAAI 2011."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, get_args
+from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from htl.errors import InputError, check_choice, check_integer, check_number, check_seed
-from htl.factorization import ConjugateGradient, Solver, Squared, make_cmf
-from htl.factorization.fitting import Start
-from htl.factorization.losses import is_squared
-from htl.factorization.relations import Operator
-from htl.methods.base import bridge_footprint, watcher
+from htl.methods.collective import CollectiveMethod
 from htl.methods.encoding import Encoder, EncodingMethod, Projection
-from htl.methods.htlic_relations import Changes, FactorSpec, RelationSpec, cooccurrence, specs
-from htl.methods.views import show_factors
-from htl.monitor import monitor
-from htl.problem import Problem, Selection
-
-if TYPE_CHECKING:
-    from htl.factorization import CMF
+from htl.methods.htlic_relations import cooccurrence
+from htl.problem import Problem
 
 
 @dataclass(kw_only=True)
-class HTLIC(EncodingMethod):
+class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
     """The SVM on ``x U``, where U, V and W minimise the paper's Eq. 1::
 
         tradeoff |G - U V^T|^2 + (1 - tradeoff) |F - W V^T|^2 + penalty (|U|^2 + |V|^2 + |W|^2)
@@ -31,105 +20,11 @@ class HTLIC(EncodingMethod):
     F (k, h) marks which tags occur in which documents of the corpus.
     """
 
-    rank: int = 20
-    """The paper's g."""
-    tradeoff: float = 0.85
-    """The paper's lambda."""
-    penalty: float = 1.0
-    """The paper's three gammas."""
-    bridge: Selection = "relevant"
-    start: Start = "spectral"
-    max_iterations: int = 100
-    tolerance: float | None = None
-    loss: nn.Module = field(default_factory=Squared)
-    solver: Solver[Any] = field(default_factory=ConjugateGradient)
-    relations: Changes = field(default_factory=dict)
-    """Changes to G and F, and further relations, as the fields of `RelationSpec` by name."""
-    factors: Changes = field(default_factory=dict)
-    """The fields of `FactorSpec` by a factor's name."""
-    seed: int = 0
-
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_integer("rank", self.rank, 1, 4096)
-        check_number("tradeoff", self.tradeoff, 0, 1)
-        check_number("penalty", self.penalty, 0, 1e12)
-        check_choice("bridge", self.bridge, get_args(Selection))
-        check_choice("start", self.start, get_args(Start))
-        check_integer("max_iterations", self.max_iterations, 1)
-        check_number("tolerance", self.tolerance or 0, 0, 1)
-        check_seed(self.seed)
-        self._specs()
-
-    def _specs(self) -> tuple[dict[str, RelationSpec], dict[str, FactorSpec]]:
-        """The relations that have a weight, and the factors in the order of Algorithm 1."""
-        documents = {"weight": 1 - self.tradeoff, "loss": self.loss}
-        defaults = {
-            "G": {"data": "cooccurrence", "rows": "U", "weight": self.tradeoff, "loss": self.loss},
-            "F": {"data": "corpus", "rows": "W"} | documents,
-        }
-        further = {name: {"data": name, "rows": f"W_{name}"} | documents for name in self.relations}
-        found = specs(RelationSpec, defaults | further | defaults, self.relations)
-        relations = {name: spec for name, spec in found.items() if spec.weight or name == "G"}
-        used = {name for spec in relations.values() for name in (spec.rows, spec.columns)}
-        if not {"U", "V"} <= used:
-            raise InputError("HTLIC's relations must keep the factors U and V")
-        order = [*sorted(used - {"U", "V"} | self.factors.keys() - {"U", "V", "W"}), "V", "U"]
-        penalties = {name: {"penalty": self.penalty} for name in order}
-        return relations, specs(FactorSpec, penalties, self.factors)
-
-    @property
-    def roles(self) -> frozenset[str]:
-        read = {spec.data for spec in self._specs()[0].values()}
-        further = read - {"cooccurrence", "corpus", "bridge_target", "bridge_source"}
-        return frozenset({"bridge"} | (read & {"corpus"}) | ({"corpora"} if further else set()))
-
-    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        total = super().footprint(problem, instances, ways)
-        total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
-        relations, factors = self._specs()
-        is_reduced = (
-            self.solver.reduces
-            and all(is_squared(spec.loss) and spec.zeros == 1 for spec in relations.values())
-            and all(spec == FactorSpec(penalty=spec.penalty or 1) for spec in factors.values())
-        )
-        if not is_reduced and self.bridge != "all":
-            corpora = [problem.corpus, *problem.corpora.values()]
-            total += (
-                8 * self.rank * sum(matrix.shape[0] for matrix in corpora if matrix is not None)
-            )
-            total += problem.target.shape[1] * problem.need_bridge().source.shape[1]
-        return total
-
-    def module(self, problem: Problem, tasks: Tensor) -> "CMF":
-        """Eq. 1 for each task, at its starting point."""
-        return self._module(problem, cooccurrence(problem, problem.bridge_rows(tasks, self.bridge)))
-
-    def _module(self, problem: Problem, g: Operator) -> "CMF":
-        relations, factors = self._specs()
-        return make_cmf(
-            [spec.relation(name, problem, g) for name, spec in relations.items()],
-            self.rank,
-            {name: spec.options(problem) for name, spec in factors.items()},
-            solver=self.solver,
-            start=self.start,
-            tolerance=self.tolerance,
-            seed=self.seed,
-        )
+        CollectiveMethod.__post_init__(self)
+        EncodingMethod.__post_init__(self)
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
-        from htl.factorization import train  # Lightning takes seconds to import
-
-        module = self.module(problem, tasks)
-        u, v, watch = module.model.factors["U"], module.model.factors["V"], watcher.get()
-
-        def encoder() -> Encoder:
-            return Projection(problem.scaling, u.entries())
-
-        train(module, self.max_iterations, watch and (lambda step: watch(encoder(), step)))
-        monitor().measure("cmf_objective", module.objective)
-        monitor().measure("cmf_iterations", module.iterations)
-        monitor().measure("cmf_converged", module.converged)
-        rows = problem.bridge_rows(tasks[:1], self.bridge)[0]
-        show_factors(problem, tasks[0], rows, u.entries()[0], v.entries()[0])
-        return encoder()
+        rows = problem.bridge_rows(tasks, self.bridge)
+        g, shown = cooccurrence(problem, rows), rows[0][rows[0] >= 0]
+        return self.factorize(problem, tasks, g, shown, lambda u, v: Projection(problem.scaling, u))

@@ -28,6 +28,12 @@ class RelationSpec:
     loss: nn.Module
     zeros: float = 1.0
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.loss, nn.Module):
+            raise InputError(
+                f"a loss must be a torch.nn.Module or in YAML a _target_, not {self.loss!r}"
+            )
+
     def relation(self, name: str, problem: Problem, cooccurrence: Operator) -> Relation:
         matrix = cooccurrence if self.data == "cooccurrence" else _matrix(name, self.data, problem)
         return Relation(name, self.rows, self.columns, matrix, self.weight, self.loss, self.zeros)

@@ -6,7 +6,7 @@ from typing import get_args
 from torch import Tensor
 
 from htl.errors import check_choice, check_integer
-from htl.linalg import top_eigenvectors
+from htl.linalg import principal_axes
 from htl.methods.base import bridge_footprint
 from htl.methods.encoding import Encoder, EncodingMethod, Projection, scaled_bridge
 from htl.problem import Problem, Selection
@@ -34,21 +34,6 @@ class PCA(EncodingMethod):
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
         rows = problem.bridge_rows(tasks, self.bridge)
-        images, present = scaled_bridge(problem, rows), (rows >= 0)[..., None]
-
-        def scatter(vectors: Tensor) -> Tensor:
-            # Centring the projections centres the images, which then can stay sparse.
-            projected = images @ vectors
-            mean = projected.sum(1, keepdim=True) / present.sum(1, keepdim=True)
-            return images.mT @ ((projected - mean) * present)
-
-        components = top_eigenvectors(
-            scatter,
-            images.shape[-1],
-            self.rank,
-            iterations=10,
-            dtype=images.dtype,
-            device=images.device,
-        )
+        axes = principal_axes(scaled_bridge(problem, rows), rows >= 0, self.rank, iterations=10)
         # The mean is not subtracted from the instances: the SVM's bias absorbs any shift.
-        return Projection(problem.scaling, components)
+        return Projection(problem.scaling, axes)

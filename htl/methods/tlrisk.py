@@ -23,7 +23,7 @@ from htl.problem import Problem, Selection, Source, holds_target_instances
 from htl.sparse import Matrix, dense, distributions, entrywise, row_sums
 from htl.translation import NCOS, Dissimilarity, Translator
 from htl.translation.dissimilarities import Plain
-from htl.translation.selection import information_gain, most_informative
+from htl.translation.selection import information_gain, membership, most_informative
 
 
 @dataclass
@@ -97,11 +97,11 @@ class TLRisk(Method[Translated]):
         return 2 * super().footprint(problem, instances, ways) + own
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Translated:
-        if problem.source is None:
-            raise InputError("TLRisk reads labelled source documents, and the problem has none")
+        problem.need_counts("tlrisk")
+        source = problem.need_source()
         rows = problem.bridge_rows(tasks, self.bridge)
         translator = Translator(problem.need_bridge(), rows, self.images_per_word, self.seed)
-        words = self._class_words(problem.source, len(problem.classes), tasks, translator)
+        words = self._class_words(source, len(problem.classes), tasks, translator)
         if not words.any():
             raise InputError("no word of the source documents has a translation in the bridge")
         models = translator(words)
@@ -112,7 +112,7 @@ class TLRisk(Method[Translated]):
         self, source: Source, classes: int, tasks: Tensor, translator: Translator
     ) -> Tensor:
         """p(y_s | c), (tasks, ways, h), over the words that are translated and selected."""
-        members = _membership(source.labels, classes, source.documents.dtype)
+        members = membership(source.labels, classes, source.documents.dtype)
         everything = (source.documents.mT @ members).T[tasks]
         words = everything * translator.translatable
         total = everything.sum((1, 2))
@@ -137,7 +137,7 @@ class TLRisk(Method[Translated]):
     def fit(self, state: Translated, labelled: Labelled) -> Predictor:
         models = state.models[:, None].expand(-1, labelled.labels.shape[1], -1, -1)
         if labelled.labels.numel():
-            members = _membership(labelled.labels, labelled.ways, models.dtype)
+            members = membership(labelled.labels, labelled.ways, models.dtype)
             sums = distributions(labelled.instances).mT @ members.transpose(1, 2).flatten(2)
             direct = dense(distributions(sums.mT)).unflatten(1, models.shape[1:3])  # p(y_t | c)
             models = models + self.target_weight * direct  # Eq. 6
@@ -145,11 +145,6 @@ class TLRisk(Method[Translated]):
         given = self.dissimilarity
         dissimilarity = given if isinstance(given, Dissimilarity) else Plain(given)
         return LeastRisk(models, state.prior, state.background, dissimilarity)
-
-
-def _membership(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
-    """One-hot labels, with a row of zeros for -1."""
-    return (labels[..., None] == torch.arange(classes, device=labels.device)).to(dtype)
 
 
 def _background(problem: Problem) -> Tensor:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from htl.monitor import monitor
-from htl.problem import Problem, scale
-from htl.sparse import take
+from htl.problem import Problem
 
 _SHOWN = 10
 
@@ -19,8 +18,8 @@ def _top_words(weights: Tensor, words: Sequence[str]) -> list[list[str]]:
     return [[words[place] for place in row if place >= 0] for row in chosen]
 
 
-def show_factors(problem: Problem, task: Tensor, rows: Tensor, u: Tensor, v: Tensor) -> None:
-    """Each latent factor's top tags and bridge images, for one task's U (d, g) and V (h, g)."""
+def show_factors(problem: Problem, task: Tensor, rows: Tensor, loadings: Tensor, v: Tensor) -> None:
+    """Each factor's top tags and images, from one task's V (h, g) and its rows' loadings (l, g)."""
     if not problem.source_words:
         return
     # A factor's sign is arbitrary: turn it so that its strongest tag is positive.
@@ -29,13 +28,13 @@ def show_factors(problem: Problem, task: Tensor, rows: Tensor, u: Tensor, v: Ten
     names = [f"factor {number}" for number in range(1, v.shape[1] + 1)]
     tags = _top_words((v * signs).T, problem.source_words)
     monitor().show_words("factor_tags", title, dict(zip(names, tags, strict=True)))
-    rows = rows[rows >= 0]
-    images = scale(take(problem.need_bridge().target, rows), problem.scaling)
-    best = (images @ (u * signs)).T.topk(min(_SHOWN, len(rows))).indices
+    best = (loadings * signs).T.topk(min(_SHOWN, len(rows))).indices
     monitor().show_bridge_rows("factor_images", rows[best])
 
 
-def show_translations(problem: Problem, tasks: Tensor, words: Tensor, models: Tensor) -> None:
+def show_translations(
+    problem: Problem, tasks: Tensor, words: Tensor, models: Tensor | None
+) -> None:
     """Each class's top source words, and their translations, in the first task that has it."""
     classes = tasks.flatten().tolist()
     first = {position: place for place, position in reversed(list(enumerate(classes)))}
@@ -45,6 +44,6 @@ def show_translations(problem: Problem, tasks: Tensor, words: Tensor, models: Te
         ("source_words", "Source words that are translated", words, problem.source_words),
         ("translated_words", "Their translations", models, problem.target_words),
     ):
-        if vocabulary:
+        if vocabulary and weights is not None:
             top = _top_words(weights.flatten(0, 1)[places], vocabulary)
             monitor().show_words(name, title, dict(zip(names, top, strict=True)))

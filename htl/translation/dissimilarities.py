@@ -106,5 +106,9 @@ class Plain(Dissimilarity):
                 raise InputError(
                     "a dissimilarity must return the shape (tasks, instances, classes)"
                 )
+            if not part.isfinite().all():
+                raise InputError(
+                    "the dissimilarity is not finite; instances and classes hold zeros"
+                )
             parts.append(part)
         return torch.cat(parts, dim=1)

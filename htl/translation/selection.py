@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def membership(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    """One-hot labels, with a row of zeros for -1."""
+    return (labels[..., None] == torch.arange(classes, device=labels.device)).to(dtype)
+
+
 def information_gain(containing: Tensor, documents: Tensor) -> Tensor:
     """The mutual information (tasks, h) of each word's presence and the class, in nats.
 

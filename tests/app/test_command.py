@@ -112,6 +112,25 @@ def test_bad_input_gets_one_line_and_a_failed_run(htl, arguments, cause):
     assert results()["status"] == "failed"
 
 
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("method.rnak=3", "there is no setting method.rnak"),
+        ("loss=mine", "there is no config loss/mine; there are huber"),
+        ("G.loss.delta=1", "first choose the option"),
+        ("method", "write key=value"),
+    ],
+)
+def test_a_mistyped_argument_gets_one_line(htl, argument, cause):
+    (line,) = htl(argument).err.splitlines()
+    assert cause in line
+
+
+def test_a_method_that_learned_nothing_is_pointed_out(htl):
+    assert "gave every instance the same class" in htl("method=tag").out
+    assert "same class" not in htl("method=tag", "method.neighbours=10").out
+
+
 def test_an_unreadable_image_is_named(htl, toy_folder):
     shutil.copytree(toy_folder, "photos")
     Path("photos/target/dots/07.jpg").write_text("<html>")
@@ -142,11 +161,17 @@ def test_help_does_not_import_torch():
         (
             "data=photos data.root={}/flickr method.rank=20 protocol.shots=3",
             {"orig": 62.2, "pca": 62.1, "tag": 63.0, "search_image": 77.1}
-            | {"htlic": 62.5, "tlrisk": 65.5, "lowerbound": 75.4},
+            | {
+                "htlic": 62.5,
+                "tlrisk": 65.5,
+                "tlrisk_plus": 75.5,
+                "htlic_plus": 68.8,
+                "lowerbound": 75.4,
+            },
         ),
         (
             "data=text data.root={}/news data.target_language=german protocol.shots=1",
-            {"orig": 69.4, "tlrisk": 87.5, "lowerbound": 95.1},
+            {"orig": 69.4, "tlrisk": 87.5, "tlrisk_plus": 87.5, "lowerbound": 95.1},
         ),
     ],
     ids=["flickr", "news"],

@@ -33,7 +33,11 @@ def test_a_term_is_fitted_and_logged(htl, settings, term):
 
 
 def test_two_corpora(htl, toy_folder):
-    second = f"+data.corpora.news={toy_folder / 'source.csv'}", "+relations.news.weight=0.3"
+    second = (
+        f"+data.corpora.news={toy_folder / 'source.csv'}",
+        "+relations.news.weight=0.3",
+        "+relations.news.loss=huber",
+    )
     assert htl(*QUICK, *second).code == 0
     assert {"cmf/loss_F", "cmf/loss_news", "cmf/penalty_W_news"} <= set(events().Tags()["scalars"])
 
@@ -45,6 +49,8 @@ def test_two_corpora(htl, toy_folder):
         ("V.regularizer=l1", "use solver=prox"),
         ("loss=huber solver=exact", "solver=exact needs the squared loss"),
         ("U.regularizer=laplacian", "the Laplacian needs a graph"),
+        ("+data.corpora.notes=notes.csv", "no relation reads data.corpora.notes"),
+        ("+relations.x={data:corpus,columns:v}", "joins U to the factors 'W_x', 'v'"),
         ("F.zeros=-1", "error: F.zeros must be"),
         ("+F.wieght=1", "error: F takes the keys"),
         ("+relations.wiki.weight=1", "reads 'wiki'"),

@@ -93,15 +93,17 @@ def test_a_crash_leaves_its_traceback_and_a_second_sweep_does_only_what_is_left(
 
 
 def test_a_stopped_job_is_not_taken_for_finished(htl, monkeypatch):
-    htl("-m", "method=pca")
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
     with monkeypatch.context() as patch:
-        patch.setattr(PCA, "prepare", lambda *arguments: sys.exit(9))
-        htl("-m", "method=pca", "seed=1")
+        patch.setattr(PCA, "prepare", stop)
+        assert htl("-m", "method=pca").code == 130
     assert "did not finish" in results("sweep/run")["error"]
     assert "Finished before" not in htl("-m", "method=pca").out
 
 
-def test_changed_data_or_settings_run_again_and_refused_ones_lose_nothing(htl, toy_folder):
+def test_changed_data_runs_again_and_a_failure_keeps_the_previous_result(htl, toy_folder):
     shutil.copytree(toy_folder, "photos")
     sweep = "-m", "method=orig", "data=photos", "data.root=photos"
     htl(*sweep)
@@ -109,9 +111,18 @@ def test_changed_data_or_settings_run_again_and_refused_ones_lose_nothing(htl, t
     Path("photos/target/dots/03.jpg").unlink()
     assert "Finished before" not in htl(*sweep).out
     assert results("sweep/run")["data_fingerprint"] != fingerprint
-    assert htl(*sweep, "protocol.shots=99").code == 1
-    assert "Finished before" in htl(*sweep).out
-    assert "Finished before" not in htl(*sweep, "method.svm_cost=1").out
+    finished = Path("sweep/run/results.json").read_bytes()
+    shutil.rmtree("photos")
+    assert htl(*sweep).code == 1
+    assert results("sweep/run")["status"] == "failed"
+    assert Path("sweep/run/previous_results.json").read_bytes() == finished
+
+
+def test_other_settings_in_the_same_folder_add_to_the_sweep(htl):
+    for method in ("orig", "pca", "pca"):
+        outcome = htl("-m", f"method={method}", "protocol.shots=1,2")
+    assert outcome.out.count("Finished before") == 2
+    assert folders() == ["shots=1", "shots=1,method=pca", "shots=2", "shots=2,method=pca"]
 
 
 def test_jobs_in_one_process_share_features(htl, monkeypatch):

@@ -30,7 +30,7 @@ def test_validation_and_reported_tasks_share_no_class(aside, ways):
         ({"tasks": [["a", "a"]]}, "names a class twice"),
         ({"tasks": [["a", "z"]]}, "protocol.tasks names 'z'"),
         ({"tasks": [["a", "b"]], "validation_classes": ["a", "c"]}, "holds a validation class"),
-        ({"validation_classes": 5}, "there are 1 to choose from"),
+        ({"validation_classes": 5}, "leaves too few of 6"),
     ],
 )
 def test_bad_tasks_are_refused(settings, cause):

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from htl.factorization import CMF, Huber, Proximal, TorchOptimizer, training
 from htl.methods import HTLIC
 
-from helpers import curve, results, small_problem
+from helpers import curve, htlic_module, results, small_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
@@ -24,7 +24,7 @@ class Kill(Callback):
 
 def fit(settings, *callbacks, checkpoint=None):
     method = HTLIC(rank=3, start="random", **settings)
-    module = method.module(small_problem()[0], torch.tensor([[0, 1], [2, 3]]))
+    module = htlic_module(method, small_problem()[0], torch.tensor([[0, 1], [2, 3]]))
     saves = any(isinstance(callback, ModelCheckpoint) for callback in callbacks)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": saves}
     trainer = Trainer(accelerator="cpu", max_epochs=9, callbacks=list(callbacks), **quiet)

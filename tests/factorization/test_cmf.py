@@ -15,7 +15,7 @@ from htl.monitor import Monitor
 from htl.sparse import dense
 
 import naive
-from helpers import small_problem
+from helpers import htlic_module, small_problem
 
 TASKS = torch.tensor([[0, 1], [1, 2], [0, 3]])
 SOLVERS = pytest.mark.parametrize("solver", [ConjugateGradient(), Exact()], ids=["cg", "exact"])
@@ -35,7 +35,7 @@ class History(Monitor):
 
 def fit(problem=None, tasks=TASKS, rank=4, **settings):
     method = HTLIC(rank=rank, **settings)
-    module, history = method.module(problem or small_problem()[0], tasks), History()
+    module, history = htlic_module(method, problem or small_problem()[0], tasks), History()
     with history.listening():
         train(module, method.max_iterations)
     return module, history.rows
@@ -74,7 +74,7 @@ def test_the_terms_are_those_of_equation_1(loss, monkeypatch):
 )
 def test_an_iteration_minimises_w_then_v_then_u(settings, monkeypatch):
     monkeypatch.setattr(entrywise, "block_budget", lambda device: 900)
-    start = HTLIC(rank=4, start="random", **settings).module(small_problem()[0], TASKS).model
+    start = htlic_module(HTLIC(rank=4, start="random", **settings), small_problem()[0], TASKS).model
     module, _ = fit(start="random", max_iterations=1, **settings)
     (g, f), eye = matrices(1), torch.eye(4, dtype=torch.float64)
     u, v = (start.factors[name].entries()[1] for name in "UV")

@@ -40,8 +40,8 @@ class Comparison:
 
     @cached_property
     def title(self) -> str:
-        titles = dict.fromkeys(run.settings.get("report.title") for run in self.runs)
-        return "; ".join(map(str, filter(None, titles))) or "Results"
+        title, *others = {run.settings.get("report.title") for run in self.runs}
+        return str(title) if title and not others else "Results"
 
     def accuracies(self, run: Run, column: str = "accuracy") -> Table:
         if (run, column) not in self._tables:

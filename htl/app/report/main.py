@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from htl.app.markup import one_line
@@ -36,10 +37,10 @@ def main() -> None:
     )
     options = parser.parse_args()
     apart = [([sweep], sweep) for sweep in options.sweeps]
+    planned = [(options.sweeps, options.output)] if options.output else apart
     try:
-        for sweeps, output in [(options.sweeps, options.output)] if options.output else apart:
-            print(
-                write_report(sweeps, output, options.baseline), f"\nWritten to {output}", sep="\n"
-            )
+        texts = [f"{write_report(s, to, options.baseline)}\n\nWritten to {to}" for s, to in planned]
     except InputError as error:
         sys.exit(f"htl-report: error: {one_line(str(error))}")
+    with suppress(BrokenPipeError):
+        print(*texts, sep="\n\n", flush=True)

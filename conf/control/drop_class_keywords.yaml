@@ -1,0 +1,2 @@
+_target_: htl.controls.drop_class_keywords
+_partial_: true

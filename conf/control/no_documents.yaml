@@ -1,0 +1,2 @@
+_target_: htl.controls.no_documents
+_partial_: true

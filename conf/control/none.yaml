@@ -1,0 +1,2 @@
+_target_: htl.controls.none
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: htl.controls.shuffle_documents
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: htl.controls.shuffle_tags
+_partial_: true

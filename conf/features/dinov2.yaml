@@ -1,0 +1,4 @@
+_target_: htl.features.Backbone
+model: facebook/dinov2-small  # or a local folder
+library: transformers
+scaling: unit

@@ -1,0 +1,87 @@
+"""Annotation-based PLSA, after a description of Yang, Chen, Xue, Dai and Yu (2009)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from htl.devices import uniform
+from htl.errors import check_number, check_seed
+from htl.methods.base import bridge_footprint, bridge_height
+from htl.methods.encoding import Encoder
+from htl.methods.htlic_relations import binary_tags
+from htl.methods.pca import PCA
+from htl.problem import Problem
+from htl.sparse import Matrix, dense, distributions, pack, row_sums, take
+
+_ITERATIONS, _FOLDING_ITERATIONS = 80, 40
+
+
+def em_step(
+    rows: Tensor, mixtures: Tensor, topics: Tensor, learn: bool = True
+) -> tuple[Tensor, Tensor]:
+    """For weighted rows (tasks, n, d), p(z | row) (tasks, n, k) and p(f | z) (tasks, k, d)."""
+    ratios = (mixtures @ topics).clamp_min_(1e-20).reciprocal_().mul_(rows)
+    updated = dense(distributions(mixtures * (ratios @ topics.mT)))
+    if learn:
+        # The floor keeps numbers that are on their way to zero out of the slow subnormal range.
+        topics = dense(distributions(topics * (mixtures.mT @ ratios))).clamp_min(1e-12)
+    return updated.clamp_min(1e-12), topics
+
+
+@dataclass
+class TopicMixtures(Encoder):
+    """The square root of p(z | image), with the topics fixed."""
+
+    topics: Tensor
+    """(tasks or 1, rank, d)."""
+
+    def __call__(self, instances: Matrix) -> Tensor:
+        rows = dense(distributions(instances))
+        mixtures = rows.new_full((*rows.shape[:2], self.topics.shape[1]), 1 / self.topics.shape[1])
+        for _ in range(_FOLDING_ITERATIONS):
+            mixtures, _topics = em_step(rows, mixtures, self.topics, learn=False)
+        return mixtures.sqrt()
+
+
+@dataclass(kw_only=True)
+class APLSA(PCA):
+    """One set of topics explains the visual words of the bridge's images, and those of its tags."""
+
+    image_weight: float = 0.2
+    """The weight of an image's likelihood, where a tag's has the rest."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("image_weight", self.image_weight, 0, 1)
+        check_seed(self.seed)
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        rows = (
+            instances
+            + bridge_height(problem, ways, self.bridge)
+            + problem.need_bridge().source.shape[1]
+        )
+        return (
+            bridge_footprint(problem, ways, self.bridge, self.rank)
+            + 4 * rows * problem.target.shape[1]
+        )
+
+    def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
+        problem.need_counts("aplsa")
+        index = problem.bridge_rows(tasks, self.bridge)
+        images = dense(distributions(take(problem.need_bridge().target, index)))
+        by_tag = take(binary_tags(problem), index).mT
+        used = pack(row_sums(by_tag) > 0)
+        tags = (by_tag @ images).take_along_dim(used.clamp_min(0)[..., None], dim=1) * (used >= 0)[
+            ..., None
+        ]
+        weighted = self.image_weight * images, (1 - self.image_weight) * dense(distributions(tags))
+        rows = torch.cat(weighted, dim=1)
+        noise = uniform((self.rank, rows.shape[2]), self.seed, "topics", device=rows.device)
+        topics = dense(distributions(rows.sum(1, keepdim=True) * (0.5 + noise.to(rows.dtype))))
+        mixtures = rows.new_full((*rows.shape[:2], self.rank), 1 / self.rank)
+        for _ in range(_ITERATIONS):
+            mixtures, topics = em_step(rows, mixtures, topics)
+        return TopicMixtures(problem.scaling, topics)

@@ -1,0 +1,67 @@
+"""Regularised canonical correlation analysis on the bridge."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from htl.errors import check_number
+from htl.linalg import principal_axes
+from htl.methods.base import bridge_footprint
+from htl.methods.encoding import Encoder, Projection, scaled_bridge
+from htl.methods.htlic_relations import binary_tags
+from htl.methods.pca import PCA
+from htl.problem import Problem
+from htl.sparse import Matrix, reciprocal, squared_lengths, take, unit_rows
+
+_COMPONENTS = 200
+
+
+@dataclass
+class CentredProjection(Projection):
+    """The projection, less its mean on the bridge, at length 1."""
+
+    centre: Tensor
+
+    def __call__(self, instances: Matrix) -> Tensor:
+        return torch.nn.functional.normalize(super().__call__(instances) - self.centre, dim=-1)
+
+
+@dataclass(kw_only=True)
+class CCA(PCA):
+    """The SVM on an image's canonical coordinates, each weighted by its squared correlation."""
+
+    ridge: float = 3.0
+    """Added to each side's covariance, in units of its mean eigenvalue."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("ridge", self.ridge, 1e-6)
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        own = bridge_footprint(problem, ways, self.bridge, 4 * _COMPONENTS)
+        return super().footprint(problem, instances, ways) + own
+
+    def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
+        rows = problem.bridge_rows(tasks, self.bridge)
+        images = scaled_bridge(problem, rows)
+        (whitening, mean, left), (_, _, right) = (
+            self._whitened(side, rows >= 0)
+            for side in (images, unit_rows(take(binary_tags(problem), rows)))
+        )
+        cross = (left.mT @ right).double()
+        squared_correlations, axes = torch.linalg.eigh(cross @ cross.mT)
+        mixing = (axes * squared_correlations[:, None, :])[..., -self.rank :].to(left.dtype)
+        return CentredProjection(problem.scaling, whitening @ mixing, mean @ mixing)
+
+    def _whitened(self, side: Matrix, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The whitening of a side's leading components, and under it the mean and centred rows."""
+        axes = principal_axes(side, present, min(max(_COMPONENTS, self.rank), side.shape[-1]), 2)
+        mask, counts = present[..., None], present.sum(1)[:, None, None]
+        projected = side @ axes
+        mean = projected.sum(1, keepdim=True) / counts
+        centred = (projected - mean) * mask
+        energies = squared_lengths(centred.mT)[:, None, :]
+        ridge = self.ridge * energies.sum(2, keepdim=True) / counts.clamp_max(side.shape[-1])
+        scales = reciprocal(energies + ridge).sqrt()
+        return axes * scales, mean * scales, centred * scales

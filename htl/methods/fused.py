@@ -1,0 +1,91 @@
+"""What the two improved methods share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from torch import Tensor
+
+from htl.errors import check_choice, check_seed
+from htl.methods.base import Labelled, Method, Predictor
+from htl.methods.encoding import scaled_bridge
+from htl.problem import Problem, holds_target_instances
+from htl.sparse import Matrix, dense
+from htl.transfer.fusion import Fusion, Hypothesis, Views, fuse, whitening
+from htl.transfer.regression import MOST_LANDMARKS, BridgeRegression, Readout
+
+_WIDEST_WHITENED = 4096
+INGREDIENTS = (
+    "kernel",
+    "calibration",
+    "direct",
+    "whitening",
+    "weighing",
+    "sharpening",
+    "shared_words",
+    "document_idf",
+)
+
+
+@dataclass
+class Fused(Predictor):
+    views: Views
+    fusion: Fusion
+
+    def scores(self, instances: Matrix) -> Tensor:
+        return self.fusion.scores(*self.views(instances))
+
+
+@dataclass(kw_only=True)
+class FusedMethod(Method[Views]):
+    without: Sequence[str] | str | None = None
+    """Ingredients to switch off, for an ablation."""
+    seed: int = 0
+
+    hypotheses: ClassVar[Sequence[Hypothesis]]
+    """The middle one stands alone when the weighing is off."""
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        given = self.without or ()
+        self.without = tuple(given) if isinstance(given, list | tuple) else (str(given),)
+        for name in self.without:
+            check_choice("without", name, INGREDIENTS)
+
+    def uses(self, ingredient: str) -> bool:
+        return ingredient not in (self.without or ())
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        height = problem.need_bridge().target.shape[0]
+        own = 2 * instances * min(height, MOST_LANDMARKS) + 16 * ways * height
+        return 2 * super().footprint(problem, instances, ways) + own
+
+    def whole_bridge(self, problem: Problem, tasks: Tensor) -> Tensor:
+        """The rows (l,) that all tasks learn from."""
+        return problem.bridge_rows(tasks, "all")[0]
+
+    def regression(self, problem: Problem, rows: Tensor) -> BridgeRegression:
+        settings = self.uses("kernel"), self.seed
+        return problem.derived(
+            ("regression", settings),
+            lambda: BridgeRegression(scaled_bridge(problem, rows), *settings),
+        )
+
+    def views(self, problem: Problem, rows: Tensor, transferred: Readout) -> Views:
+        def whiten() -> Readout | None:
+            bridge = problem.need_bridge()
+            if not holds_target_instances(bridge.kind) or bridge.target.shape[1] > _WIDEST_WHITENED:
+                return None
+            return whitening(dense(scaled_bridge(problem, rows)))
+
+        direct = problem.derived("whitening", whiten) if self.uses("whitening") else None
+        return Views(problem.scaling, transferred, direct)
+
+    def fit(self, state: Views, labelled: Labelled) -> Predictor:
+        hypotheses = list(self.hypotheses)
+        if not self.uses("weighing"):
+            hypotheses = [hypotheses[len(hypotheses) // 2]]
+        if not self.uses("direct"):
+            hypotheses = [replace(hypothesis, direct=0) for hypothesis in hypotheses]
+        views = state(labelled.instances)
+        return Fused(state, fuse(*views, labelled.labels, labelled.ways, hypotheses))

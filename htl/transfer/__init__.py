@@ -1,0 +1,1 @@
+"""The parts of the improved methods: learning from the bridge, and weighing it against labels."""

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from htl import InputError, Protocol, controls, evaluate
+from htl.factorization import Huber, Logistic
+from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskPlus
+from htl.methods.aplsa import em_step
+from htl.methods.htlic_relations import binary_tags
+from htl.problem import scale
+from htl.sparse import dense, distributions, unit_rows
+
+from helpers import counts, small_problem
+
+ONE = Protocol(shots=1, repeats=10)
+BOTH = pytest.mark.parametrize("method", [TLRiskPlus(), HTLICPlus()], ids=["tlrisk", "htlic"])
+
+
+def gain(method, problem, labels, protocol=ONE):
+    own, orig = (evaluate(each, problem, labels, protocol).accuracy for each in (method, Orig()))
+    return 100 * (own - orig)
+
+
+@BOTH
+@pytest.mark.parametrize("ways", [2, "all"])
+def test_the_gain_comes_from_the_tags(method, toy, ways):
+    protocol = replace(ONE, ways=ways)
+    real, shuffled = (
+        gain(method, *toy, protocol),
+        gain(method, controls.shuffle_tags(toy[0]), toy[1], protocol),
+    )
+    assert real > shuffled + 4
+    assert shuffled > -3
+
+
+@BOTH
+@pytest.mark.parametrize("shots", [1, 16])
+def test_shuffled_tags_cost_nothing_on_real_photographs(method, flickr, shots):
+    assert gain(method, controls.shuffle_tags(flickr[0]), flickr[1], replace(ONE, shots=shots)) > -1
+
+
+def test_across_languages_a_shuffled_dictionary_is_found_out(news):
+    method = TLRiskPlus(without="shared_words")
+    assert gain(method, *news) > 15
+    assert abs(gain(method, controls.shuffle_tags(news[0]), news[1])) < 1.5
+
+
+@pytest.mark.parametrize("kind", ["dictionary", "tagged_targets", "tagged_sources", "paired"])
+def test_tlrisk_plus_needs_no_label_with_any_bridge(kind):
+    assert evaluate(TLRiskPlus(), *small_problem(kind), Protocol(shots=0, repeats=1)).accuracy > 0.7
+
+
+@pytest.mark.parametrize(
+    ("method", "ingredient"),
+    [
+        (m, name)
+        for m in (TLRiskPlus, HTLICPlus)
+        for name in ("kernel", "calibration", "direct", "whitening", "weighing")
+    ]
+    + [(TLRiskPlus, "sharpening"), (HTLICPlus, "document_idf")],
+)
+def test_each_switch_changes_the_result(method, ingredient, toy):
+    whole, ablated = (
+        evaluate(each, *toy, Protocol(repeats=20))
+        for each in (method(), method(without=ingredient))
+    )
+    assert not torch.equal(whole.accuracies, ablated.accuracies)
+
+
+def test_htlic_plus_reads_no_labelled_text_and_takes_other_losses(toy):
+    method = HTLICPlus(loss=Huber(), relations={"F": {"loss": Logistic()}}, max_iterations=3)
+    assert "source" not in method.roles
+    assert gain(method, replace(toy[0], source=None), toy[1]) > 4
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        TLRiskPlus(),
+        HTLICPlus(rank=4),
+        HTLIC(rank=4),
+        CCA(rank=4),
+        Tag(neighbours=3),
+        TLRisk(),
+        APLSA(),
+    ],
+    ids=lambda m: type(m).__name__,
+)
+def test_signed_features_work_or_are_refused(method):
+    problem, labels = small_problem()
+    rotation = torch.linalg.qr(counts(14, 14, density=1))[0]
+    unsigned = replace(problem, scaling="unit")
+    signed = replace(
+        unsigned,
+        target=problem.target @ rotation,
+        bridge=replace(problem.bridge, target=problem.bridge.target @ rotation),
+    )
+    if isinstance(method, TLRisk | APLSA):
+        with pytest.raises(InputError, match="negative values"):
+            evaluate(method, signed, labels)
+    else:
+        assert evaluate(method, signed, labels).accuracy == pytest.approx(
+            evaluate(method, unsigned, labels).accuracy, abs=0.01
+        )
+
+
+def test_cca_solves_the_regularised_eigenproblem():
+    problem, _ = small_problem()
+    x, y = scale(problem.bridge.target, "sqrt"), dense(unit_rows(binary_tags(problem)))
+    x, y = x - x.mean(0), y - y.mean(0)
+    xx, yy = (m.T @ m + 3 * m.square().sum() / m.shape[1] * torch.eye(m.shape[1]) for m in (x, y))
+    operator = torch.linalg.solve(xx, x.T @ y @ torch.linalg.solve(yy, y.T @ x))
+    values = torch.linalg.eigvals(operator).real.sort().values[-4:]
+    basis = CCA(rank=4, bridge="all").prepare(problem, torch.tensor([[0, 1]])).basis[0]
+    assert_close(operator @ basis, basis * values, atol=1e-7, rtol=0)
+
+
+def test_an_em_step_is_plsas():
+    rows, mixtures, topics = (
+        counts(1, 5, 4),
+        *(distributions(counts(1, *s, density=1)) for s in [(5, 2), (2, 4)]),
+    )
+    joint = mixtures[0, :, :, None] * topics[0]
+    expected = rows[0, :, None] * joint / joint.sum(1, keepdim=True)
+    ours = em_step(rows, mixtures, topics)
+    assert_close(
+        (ours[0][0], ours[1][0]), (distributions(expected.sum(2)), distributions(expected.sum(0)))
+    )
+
+
+def test_aplsa_learns_the_toy_classes(toy):
+    assert evaluate(APLSA(rank=4), *toy, ONE).accuracy > 0.75

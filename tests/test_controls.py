@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from htl import Protocol, controls, evaluate
+from htl.sparse import dense
+
+from helpers import METHODS, results, small_problem
+
+
+def sorted_rows(matrix):
+    return sorted(dense(matrix).tolist())
+
+
+def test_shuffles_move_whole_rows_or_columns():
+    problem, _ = small_problem()
+    bridge, shuffled = problem.bridge, controls.shuffle_tags(problem).bridge
+    before, after = (torch.cat([dense(b.source), b.matches.T], dim=1) for b in (bridge, shuffled))
+    assert sorted_rows(before) == sorted_rows(after)
+    assert not torch.equal(before, after)
+    assert shuffled.target is bridge.target
+    corpus = controls.shuffle_documents(problem).corpus
+    assert sorted_rows(corpus.mT) == sorted_rows(problem.corpus.mT)
+    assert not torch.equal(dense(corpus), dense(problem.corpus))
+    assert not dense(controls.no_documents(problem).corpus).any()
+
+
+def test_keywords_leave_the_tags_and_still_select_rows(toy):
+    problem, dropped = toy[0], controls.drop_class_keywords(toy[0])
+    left = {
+        word
+        for word, used in zip(
+            problem.source_words, dense(dropped.bridge.source).any(0), strict=True
+        )
+        if used
+    }
+    assert {"polka", "stripe"} <= set(problem.source_words) - left
+    assert "ladybird" in left
+    assert torch.equal(dropped.bridge.matches, problem.bridge.matches)
+
+
+@pytest.mark.parametrize(
+    "control", ["shuffle_tags", "shuffle_documents", "no_documents", "drop_class_keywords"]
+)
+@pytest.mark.parametrize("name", [name for name in METHODS if "-" not in name])
+def test_every_method_runs_under_every_control(name, control):
+    problem, labels = small_problem()
+    problem.bridge.keywords = torch.arange(18) < 4
+    result = evaluate(
+        METHODS[name], getattr(controls, control)(problem), labels, Protocol(repeats=1)
+    )
+    assert 0.3 < result.accuracy <= 1
+
+
+def test_the_command_applies_the_control_to_the_method_alone(htl):
+    htl("-m", "method=search_image", "control=none,shuffle_tags")
+    real, shuffled = results("sweep/control=none"), results("sweep/control=shuffle_tags")
+    assert real["accuracy"] > shuffled["accuracy"] + 0.1
+    assert real["orig_accuracy"] == shuffled["orig_accuracy"]

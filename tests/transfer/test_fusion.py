@@ -1,0 +1,33 @@
+import pytest
+import torch
+from torch.distributions import MultivariateNormal
+from torch.testing import assert_close
+
+from htl.transfer.fusion import Hypothesis, fuse
+
+from helpers import counts
+
+
+@pytest.mark.parametrize("ways", [2, 3])
+def test_the_scores_are_the_average_of_gaussian_processes(ways):
+    transferred, direct = counts(2, 9, ways, density=1) / 5, counts(2, 9, 5, seed=1) / 6
+    transferred -= transferred.mean(2, keepdim=True)
+    labels = (torch.arange(9) % ways).repeat(2, 2, 1)
+    labels[:, 0, 4:], labels[1, 1, :2] = -1, -1
+    hypotheses = [Hypothesis(0.3, 0.0, 0.9), Hypothesis(0.8, 0.2, 0.5), Hypothesis(0.0, 0.6, 1.0)]
+    ours = fuse(transferred, direct, labels, ways, hypotheses).scores(transferred, direct)
+    free = torch.linalg.eigh(torch.eye(ways).double() - 1 / ways)[1][:, 1:]
+    for task, episode in torch.cartesian_prod(torch.arange(2), torch.arange(2)):
+        t, x, known = transferred[task], direct[task], labels[task, episode] >= 0
+        y = ways**0.5 * (torch.eye(ways).double()[labels[task, episode, known]] - 1 / ways)
+        means, evidence = [], []
+        for h in hypotheses:
+            kernel = h.transferred * t @ t.T + 0.7 * h.direct * x @ x.T + 0.04
+            observed = kernel[known][:, known] + (0.7 * (1 - h.direct) + 0.01) * torch.eye(len(y))
+            prior = h.prior * ways**0.5 * t
+            means.append(prior + kernel[:, known] @ torch.linalg.solve(observed, y - prior[known]))
+            evidence.append(
+                MultivariateNormal((prior[known] @ free).T, observed).log_prob((y @ free).T).sum()
+            )
+        expected = (torch.stack(evidence).softmax(0)[:, None, None] * torch.stack(means)).sum(0)
+        assert_close(ours[task, episode], expected, atol=1e-6, rtol=0)
