@@ -40,5 +40,5 @@ def _explain(error: Exception) -> str:
         hint = "; first choose the option that has it" if key.count(".") > 1 else ""
         return f"there is no setting {key} (--help lists them, and a leading + adds one){hint}"
     if isinstance(error, OverrideParseException):
-        return f"cannot read {error.override!r}: write key=value, and quote spaces, brackets and accents"
+        return f"cannot read {error.override!r}: write key=value, and quote odd values"
     return first

@@ -31,9 +31,10 @@ class KeypointSIFT:
     def kornia(self) -> nn.Module:
         from kornia.feature import SIFTFeatureScaleSpace
 
+        # The patch backend: the pyramid one is faster on a CPU, but 100 times slower on CUDA.
         with torch.device("cpu"), torch.random.fork_rng(devices=[]):
             return SIFTFeatureScaleSpace(
-                self.keypoints, rootsift=False, descriptor_backend="pyramid"
+                self.keypoints, rootsift=False
             ).eval()
 
     @torch.no_grad()

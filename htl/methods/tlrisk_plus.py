@@ -110,6 +110,8 @@ class TLRiskPlus(FusedMethod):
         words, alike = _contrast(profiles).tensor_split([sources.shape[1]])
         sizes = row_sums(sources)[:, None]
         by_row = sources @ words
+        if bridge.kind != "dictionary":  # whole documents lean one way by their common words
+            by_row = by_row - by_row.mean(0)
         sums, counts = targets.mT @ by_row, targets.mT @ sizes
         # Each row, predicted from the other rows that share one of its target words.
         own = row_sums(targets)[:, None]
