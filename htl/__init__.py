@@ -6,18 +6,52 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from htl.errors import InputError
     from htl.evaluation import Protocol, evaluate
+    from htl.models import Model, fit_model, load_model
+    from htl.models.cmf import CMF
+    from htl.models.estimators import (
+        APLSA,
+        CCA,
+        HTLIC,
+        PCA,
+        HTLICPlus,
+        Orig,
+        SearchImage,
+        Tag,
+        TLRisk,
+        TLRiskPlus,
+    )
     from htl.problem import Bridge, Problem, Source
 
-__all__ = ["Bridge", "InputError", "Problem", "Protocol", "Source", "evaluate"]
+__all__ = [
+    "APLSA",
+    "CCA",
+    "CMF",
+    "HTLIC",
+    "PCA",
+    "Bridge",
+    "HTLICPlus",
+    "InputError",
+    "Model",
+    "Orig",
+    "Problem",
+    "Protocol",
+    "SearchImage",
+    "Source",
+    "TLRisk",
+    "TLRiskPlus",
+    "Tag",
+    "evaluate",
+    "fit_model",
+    "load_model",
+]
 
 # Imported on first use, so that `htl --help` does not wait for torch.
-_HOMES = {
-    "Bridge": "htl.problem",
+_HOMES = dict.fromkeys(__all__, "htl.models.estimators") | {
+    "CMF": "htl.models.cmf",
     "InputError": "htl.errors",
-    "Problem": "htl.problem",
-    "Protocol": "htl.evaluation",
-    "Source": "htl.problem",
-    "evaluate": "htl.evaluation",
+    **dict.fromkeys(("Bridge", "Problem", "Source"), "htl.problem"),
+    **dict.fromkeys(("Protocol", "evaluate"), "htl.evaluation"),
+    **dict.fromkeys(("Model", "fit_model", "load_model"), "htl.models"),
 }
 
 

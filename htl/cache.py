@@ -6,7 +6,6 @@ import os
 import pickle
 import shutil
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -93,12 +92,17 @@ def filled_folder(path: Path, build: Callable[[Path], Path | None]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def load_checked(path: Path) -> Any:
+    """Tensors and plain values only, on the CPU. Verifies the checksums, as torch does not."""
+    with zipfile.ZipFile(path) as archive:
+        if any(member.compress_type for member in archive.infolist()) or archive.testzip():
+            raise zipfile.BadZipFile("not as torch wrote it")
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
 def _load(path: Path) -> Any:
-    damage = (OSError, EOFError, ValueError, RuntimeError, zlib.error)
-    with suppress(*damage, zipfile.BadZipFile, pickle.UnpicklingError):
-        # torch writes checksums, but does not verify them.
-        with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None
-        if intact:
-            return torch.load(path, map_location="cpu", weights_only=True)
+    with suppress(
+        OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError
+    ):
+        return load_checked(path)
     return None

@@ -38,6 +38,11 @@ class Monitor:
     def note(self, text: str) -> None:
         """Something that a reader of the results should know."""
 
+    def left_out(self, what: str, count: int) -> None:
+        """How many of something were not used."""
+        if count:
+            self.note(f"Left out {count:,} {what}.")
+
     def advise(self, text: str) -> None:
         """Something for whoever is waiting."""
 

@@ -1,8 +1,8 @@
 """What a method may read: matrices on one device, in four roles, and no target labels."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar, get_args
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor
@@ -88,10 +88,7 @@ class Source:
 
 @dataclass
 class Problem:
-    """The four roles. Matrices are dense, or sparse in any torch layout.
-
-    Only the target's feature space may hold negative values, and then not under ``sqrt`` scaling.
-    """
+    """The four roles. Matrices are dense, or sparse in any torch layout."""
 
     classes: tuple[str, ...]
     target: Matrix
@@ -144,9 +141,8 @@ class Problem:
             raise InputError(f"{name} differs from the target in its device or dtype")
         if not stored(matrix).isfinite().all():
             raise InputError(f"{name} holds an infinite or NaN value")
-        if (self.scaling == "sqrt" or not name.endswith("target")) and (stored(matrix) < 0).any():
-            hint = ", which the scaling sqrt cannot take; use unit" * name.endswith("target")
-            raise InputError(f"{name} holds a negative value{hint}")
+        if self.scaling == "sqrt" and name.endswith("target") and (stored(matrix) < 0).any():
+            raise InputError(f"{name} holds a negative value, which the scaling sqrt cannot take")
 
     def check_labels(self, name: str, labels: Tensor, count: int) -> None:
         """Refuse labels that are not ``count`` positions in `classes`, with each class in use."""
@@ -158,6 +154,16 @@ class Problem:
     @property
     def device(self) -> torch.device:
         return self.target.device
+
+    def to(self, device: torch.device) -> "Problem":
+        def moved(part: Any) -> Any:
+            if isinstance(part, Bridge | Source | Problem):
+                return replace(part, **{f.name: moved(getattr(part, f.name)) for f in fields(part)})
+            if isinstance(part, dict):
+                return {name: moved(matrix) for name, matrix in part.items()}
+            return part.to(device) if hasattr(part, "to") else part
+
+        return moved(self)
 
     def with_corpora(self, change: Callable[[Matrix], Matrix]) -> "Problem":
         corpus = None if self.corpus is None else change(self.corpus)
@@ -178,10 +184,17 @@ class Problem:
         return kept[key]
 
     def need_counts(self, method: str) -> None:
-        if any((stored(matrix) < 0).any() for matrix in (self.target, self.need_bridge().target)):
+        bridge = self.need_bridge()
+        matrices = [
+            self.target,
+            bridge.target,
+            bridge.source,
+            *([self.source.documents] if self.source else []),
+        ]
+        if any((stored(matrix) < 0).any() for matrix in matrices):
             raise InputError(
                 f"{method} reads features as probabilities, and these have negative values; "
-                "try method=tlrisk_plus or method=htlic_plus"
+                "tlrisk_plus and htlic_plus take them, with a bridge of instances"
             )
 
     def need_source(self) -> Source:
@@ -200,7 +213,9 @@ class Problem:
         """(tasks, ways, l), true where a bridge row holds a keyword of a task's class."""
         matches = self.need_bridge().matches
         if matches is None:
-            raise InputError("this method selects bridge rows by class, and needs bridge.matches")
+            raise InputError(
+                "this method selects bridge rows by class, and needs their labels or keywords"
+            )
         used = tasks.unique()
         if unmatched := used[~matches[used].any(-1)].tolist():
             raise InputError(

@@ -25,7 +25,7 @@ class Sparse:
     def __init__(
         self, offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]
     ) -> None:
-        self.offsets, self.columns, self.values, self.shape = offsets, columns, values, shape
+        self.offsets, self.columns, self.values, self.shape = offsets, columns, values, tuple(shape)
 
     @classmethod
     def from_entries(

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from htl.app import loading
 from htl.app.main import main
 from htl.cache import Cache
 from htl.data import Photos, Texts, Toy
@@ -64,6 +65,7 @@ class Outcome:
 def command(monkeypatch, capsys, tmp_path, cache):
     """Runs a command's entry point in this process, from an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(loading, "_loaded", {})
     monkeypatch.setenv("HTL_CACHE_DIR", str(cache.directory))
 
     def run(entry_point, *arguments):

@@ -1,6 +1,7 @@
 _target_: htl.data.Photos
 root: null
 target: null    # ROOT/target/<label>/*.jpg
+test: null      # a fixed test set, in the target's form
 bridge: null    # ROOT/bridge.csv: image,text
 source: null    # ROOT/source.csv: label,text
 corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
@@ -9,4 +10,6 @@ keywords: null  # ROOT/keywords.csv: label,keywords
 classes: null   # the classes to read, as in [cat,dog]
 bridge_kind: tagged_targets  # or paired, which reads a caption as a document
 source_language: english
-encoding: utf-8-sig
+encoding: utf-8
+options: {}     # for one role's table, as in data.options.source.text=body
+skip_unreadable: false

@@ -3,6 +3,7 @@ data:
   _target_: htl.data.Texts
   root: null
   target: null    # ROOT/target.csv: label,text
+  test: null      # a fixed test set, in the target's form
   bridge: null    # ROOT/bridge.csv: source,target
   source: null    # ROOT/source.csv: label,text
   corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
@@ -12,7 +13,8 @@ data:
   bridge_kind: dictionary  # dictionary, paired, tagged_targets or tagged_sources
   source_language: english
   target_language: ???
-  encoding: utf-8-sig
+  encoding: utf-8
+  options: {}     # for one role's table, as in data.options.source.text=body
 
 # The settings of Dai et al.'s cross-language experiment.
 method:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _PATH_KEYS = re.compile(
-    r"data\.(root|target|bridge|source|corpus|corpora\.\w+|keywords)|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
+    r"data\.(root|target|test|labels|(bridge|source|test)_labels|bridge(_target|_source)?|source|options\.\w+\.images|corpus|corpora\.\w+|keywords)|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
 )
 
 
@@ -17,7 +17,13 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     """
     overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
     flags = [word for word in arguments if word not in overrides]
-    return [*(_name_group(_quote_paths(override)) for override in overrides), *flags]
+    return [
+        *(
+            _name_group(_quote_paths(re.sub(r"^(?=data\.options\.)", "++", override)))
+            for override in overrides
+        ),
+        *flags,
+    ]
 
 
 def plain_key(key: str) -> str:

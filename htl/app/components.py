@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from htl.cache import Cache
-from htl.data import CaltechCoco, DataSet, Texts, Toy
+from htl.data import CaltechCoco, DataSet, Features, Texts, Toy
 from htl.errors import InputError, SettingError, check_choice, check_seed
 from htl.evaluation import Protocol
 from htl.features import Backbone, TextFeatures, VisualWords
@@ -46,7 +46,7 @@ class Log:
 
 @dataclass
 class Components:
-    data: DataSet[Any] | Toy | CaltechCoco
+    data: DataSet[Any] | Toy | CaltechCoco | Features
     images: VisualWords | Backbone
     text: TextFeatures
     method: Method[Any]
@@ -96,7 +96,7 @@ def build_components(settings: Settings) -> Components:
     ignored += [group for group in groups if group not in taken]
     ignored += [name for group, names in _PARTS.items() if group not in taken for name in names]
     ignored += [key for key, role in _SAMPLED_ROLES.items() if role not in method.roles]
-    ignored += ["features"] if isinstance(data, Texts) else []
+    ignored += ["features"] if isinstance(data, Texts | Features) else []
     return Components(
         data=data,
         images=_build("features", settings["features"]),

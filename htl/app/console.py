@@ -1,19 +1,70 @@
 """What a run prints."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from torch import Tensor
+from tqdm import tqdm
+
+from htl.app.markup import one_line
 from htl.data import Records
 from htl.evaluation import Evaluation, Protocol
+from htl.monitor import Monitor
+from htl.problem import Problem, holds_target_instances
+from htl.sparse import Matrix
 
 
-def describe_data(records: Records[Any]) -> str:
-    parts = [f"{len(records.target):,} target instances in {len(records.classes)} classes"]
-    if records.bridge_target:
-        parts.append(f"{len(records.bridge_target):,} bridge rows")
-    if records.source:
-        parts.append(f"{len(records.source):,} source documents")
-    return f"Read {', '.join(parts)}."
+class Console(Monitor):
+    """Shows progress and notes."""
+
+    @contextmanager
+    def progress(self, title: str, total: int | None) -> Iterator[Callable[[int], object]]:
+        interval = 0.1 if sys.stderr.isatty() else 5
+        with tqdm(desc=title, total=total, unit="", delay=1, mininterval=interval) as bar:
+            yield bar.update
+
+    def note(self, text: str) -> None:
+        print(text, flush=True)
+
+    def advise(self, text: str) -> None:
+        print(text, flush=True)
+
+
+def describe_data(problem: Problem, records: Records[Any]) -> str:
+    """Counts by role and by class, and how far the vocabularies overlap."""
+    bridge, source, (count, width) = problem.bridge, problem.source, problem.target.shape
+    parts = [f"{count:,} target instances in {len(problem.classes)} classes"]
+    columns = {"target": records.class_sizes}
+    overlaps = [f"{width:,} target features"]
+    if bridge is not None:
+        parts.append(f"{bridge.target.shape[0]:,} bridge rows")
+        overlaps[0] += f", {_used(bridge.target):,} of them in the bridge"
+        overlaps.append(f"{bridge.source.shape[1]:,} source features in the bridge")
+        if bridge.matches is not None and holds_target_instances(bridge.kind):
+            columns["bridge"] = bridge.matches.sum(1).tolist()
+    if source is not None:
+        parts.append(f"{len(source.labels):,} source documents")
+        overlaps[-1] += f", {_used(source.documents):,} of them in the source"
+        columns["source"] = source.labels.bincount().tolist()
+    if problem.corpus is not None:
+        parts.append(f"{problem.corpus.shape[0]:,} corpus documents")
+        overlaps[-1] += f", {_used(problem.corpus):,} in the corpus"
+    names = [one_line(label) for label in problem.classes]
+    margin = max(map(len, ["class", *names]))
+    rows = zip(
+        ["class", *names], *([role, *counts] for role, counts in columns.items()), strict=True
+    )
+    table = [
+        f"  {name:<{margin}}" + "".join(f"{cell:>8}" for cell in cells) for name, *cells in rows
+    ]
+    return "\n".join([f"Read {', '.join(parts)}.", f"{'; '.join(overlaps)}.", *table])
+
+
+def _used(matrix: Matrix) -> int:
+    used = matrix.any(0) if isinstance(matrix, Tensor) else matrix.columns.bincount()
+    return int(used.count_nonzero())
 
 
 def describe_diagnostics(diagnostics: Mapping[str, float]) -> list[str]:
@@ -42,6 +93,7 @@ def accuracy_table(rows: Mapping[str, Evaluation], protocol: Protocol, device: s
         if protocol.total_shots
         else f"{protocol.shots} per class"
     )
+    shots = "a fixed split" if protocol.training else shots
     width = max(len(name) for name in ["method", *rows])
     lines = [
         f"tasks: {tasks}   repeats: {repeats}   labels: {shots}   device: {device}",

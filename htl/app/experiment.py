@@ -28,7 +28,6 @@ def run_experiment(
     """Returns the run's part of ``results.json``."""
     method, protocol = parts.method, parts.protocol
     validation = protocol.validation(records.classes)
-    print(console.describe_data(records), flush=True)
     with recorder.stage("features"):
         problem, labels = load_problem(records, parts, device, recorder)
         problem = parts.control(problem, protocol.seed).sampled(parts.sample)
@@ -59,6 +58,7 @@ def run_experiment(
         "orig_accuracy": baseline and baseline.accuracy,
         "validation_accuracy": validation_accuracy,
         "diagnostics": recorder.diagnostics,
+        "repeats": protocol.repeats,
         "tasks": result.tasks,
         "curves": recorder.kept_curves,
     }

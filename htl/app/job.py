@@ -5,6 +5,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,7 @@ class Job:
         with recorder.stage("read"):
             records = parts.data.read(parts.method.roles)
             found["data_fingerprint"] = records.fingerprint
+        parts.protocol = replace(parts.protocol, training=records.training)
         for protocol in filter(None, [parts.protocol, parts.protocol.validation(records.classes)]):
             protocol.list_tasks(
                 records.classes, records.class_sizes
@@ -134,7 +136,11 @@ class Job:
 
     def _save(self, **extra: object) -> None:
         seconds = {**self.recorder.seconds, "total": time.perf_counter() - self.start}
-        summary = {"seconds": seconds, "notes": self.recorder.notes}
+        summary = {
+            "seconds": seconds,
+            "notes": self.recorder.notes,
+            "left_out": self.recorder.counts,
+        }
         write_results(self.folder, self.results | summary | extra)
 
     def _fail(self, error: Exception) -> float:

@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from htl.app.arguments import for_hydra, plain_key
+from htl.app.markup import one_line
 
 
 def launch(command: str, function: Callable[[DictConfig], Any], config_name: str) -> None:
@@ -22,7 +23,7 @@ def launch(command: str, function: Callable[[DictConfig], Any], config_name: str
     except (HydraException, OmegaConfBaseException) as error:
         sys.exit(f"{command}: error: {_explain(error)}")
     except OSError as error:
-        sys.exit(f"{command}: error: {error}")
+        sys.exit(f"{command}: error: {one_line(str(error))}")
     except KeyboardInterrupt:
         print(
             f"{command}: stopped. Run again into the same folder, it carries on.", file=sys.stderr

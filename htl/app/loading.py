@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from htl.app.components import Components
+from htl.app.console import describe_data
 from htl.app.recorder import Recorder
 from htl.data import Records
 from htl.features import build_problem
@@ -39,5 +40,6 @@ def load_problem(
             records, images=parts.images, text=parts.text, device=device, cache=parts.cache
         )
         notes = recorder.notes[earlier:]
+        print(describe_data(problem, records), flush=True)
     _loaded[key] = problem, labels, notes
     return problem, labels

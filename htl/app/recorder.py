@@ -1,9 +1,8 @@
 """What a run shows and keeps while it works: progress, notes, times and curves."""
 
-import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
 from htl.app.board import photo_grid, word_table
+from htl.app.console import Console
 from htl.app.results import CHECKPOINTS
 from htl.data.images import Photo
-from htl.monitor import CurveWriter, Monitor
+from htl.monitor import CurveWriter
 
 
-class Recorder(Monitor):
+class Recorder(Console):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.device = torch.device("cpu")
@@ -32,6 +31,7 @@ class Recorder(Monitor):
         self._shown: set[str] = set()
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
+        self.counts: Counter[str] = Counter()
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
         self._curve_sets: Counter[str] = Counter()
         self._in_stage = False
@@ -66,18 +66,13 @@ class Recorder(Monitor):
             self._in_stage = False
             self.seconds[name] += time.perf_counter() - start
 
-    @contextmanager
-    def progress(self, title: str, total: int | None) -> Iterator[Callable[[int], object]]:
-        interval = 0.1 if sys.stderr.isatty() else 5
-        with tqdm(desc=title, total=total, unit="", delay=1, mininterval=interval) as bar:
-            yield bar.update
-
     def note(self, text: str) -> None:
         self.notes.append(text)
-        print(text, flush=True)
+        super().note(text)
 
-    def advise(self, text: str) -> None:
-        print(text, flush=True)
+    def left_out(self, what: str, count: int) -> None:
+        self.counts[what] += count
+        super().left_out(what, count)
 
     def checkpoint(self) -> Path:
         self._fits += 1
@@ -96,7 +91,7 @@ class Recorder(Monitor):
             self.writer.add_text(name, word_table(title, rows), 0)
 
     def show_bridge_rows(self, name: str, rows: Tensor) -> None:
-        if self._is_first(name) and isinstance(self.bridge[0], Photo):
+        if self._is_first(name) and self.bridge and isinstance(self.bridge[0], Photo):
             photos: Any = [[self.bridge[place] for place in row] for row in rows.tolist()]
             self.writer.add_image(name, photo_grid(photos), 0)
 

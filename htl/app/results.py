@@ -48,12 +48,16 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
     write_whole(folder / RESULTS, text + "\n")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(header)
     writer.writerows(map(inert, row) for row in rows)
-    write_whole(path, text.getvalue())
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_whole(path, csv_text(header, rows))
 
 
 def inert(cell: object) -> object:

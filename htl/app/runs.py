@@ -87,7 +87,7 @@ class Run:
     def episodes(self, column: str = "accuracy") -> list[list[float]]:
         """A column of ``episodes.csv`` as (tasks, repeats)."""
         path, tasks = self.folder / EPISODES, len(self.results["tasks"])
-        repeats = self.settings["protocol.repeats"]
+        repeats = self.results["repeats"]
         try:
             with path.open(encoding="utf-8-sig", newline="") as file:
                 values = [float(row[column]) for row in csv.DictReader(file)]

@@ -1,8 +1,11 @@
 """From files to records."""
 
 from htl.data.caltech_coco import CaltechCoco
-from htl.data.layouts import DataSet, Photos, Texts
+from htl.data.layouts import DataSet
+from htl.data.photos import Photos
+from htl.data.precomputed import Features
 from htl.data.records import Records
+from htl.data.texts import Texts
 from htl.data.toy import Toy
 
-__all__ = ["CaltechCoco", "DataSet", "Photos", "Records", "Texts", "Toy"]
+__all__ = ["CaltechCoco", "DataSet", "Features", "Photos", "Records", "Texts", "Toy"]

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htl.cache import Cache, code_version
-from htl.data.coco import read_captions
 from htl.data.downloads import Archive
+from htl.data.files import file_digest
 from htl.data.images import Photo
-from htl.data.layouts import ROLES, Photos, write_layout
+from htl.data.layouts import ROLES
+from htl.data.photos import Photos, write_layout
 from htl.data.records import Records
-from htl.data.tables import file_digest
+from htl.data.tables import Table
 from htl.errors import check_choice, check_names
 
 
@@ -45,10 +46,9 @@ class CaltechCoco:
         validation, training = (captions / f"captions_{s}2017.json" for s in ("val", "train"))
 
         def write(folder: Path) -> None:
-            bridge = [
-                (str(images / name), text) for name, text in read_captions(validation).items()
-            ]
-            corpus = list(read_captions(training).values())
+            captioned = Table(validation).rows("image", "text")
+            bridge = [(str(images / name), text) for _, (name, text) in captioned]
+            corpus = [text for _, (text,) in Table(training).rows("text")]
             write_layout(folder, bridge, _labelled_by_keyword(corpus, keywords), keywords, corpus)
 
         key = str(images), file_digest(validation), file_digest(training), keywords, code_version()

@@ -4,31 +4,26 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from htl.data.files import visible_entries
 from htl.data.records import clean_label
-from htl.data.tables import reading
 from htl.errors import InputError
 
 # Includes formats that are refused, so that no picture is passed over in silence.
 _IMAGES = frozenset(
     f".{suffix}"
-    for suffixes in ("jpg jpeg jpe jfif png webp gif", "bmp tif tiff heic heif avif jp2 pgm ppm")
+    for suffixes in ("jpg jpeg jpe jfif png webp gif bmp tif tiff pgm ppm", "heic heif avif jp2")
     for suffix in suffixes.split()
 )
 _CALTECH_NAME = re.compile(r"\d{3}\.(\D.*?)(-101)?")
 
 
-def _visible_entries(folder: Path) -> list[Path]:
-    with reading(folder):
-        return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
-
-
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return path.suffix.lower() in _IMAGES and not path.is_dir()
 
 
 def images_under(folder: Path, deep: bool = True) -> Iterator[Path]:
-    for path in _visible_entries(folder):
-        if _is_image(path):
+    for path in visible_entries(folder):
+        if is_image(path):
             yield path
         elif deep and path.is_dir():
             yield from images_under(path)
@@ -40,8 +35,8 @@ def class_folders(root: Path, wants: Callable[[str], bool]) -> Iterator[tuple[st
     Where every folder is named as in Caltech-256, ``134.llama-101`` is the class ``llama``, and
     neither ``257.clutter`` nor a folder within a class's folder is read.
     """
-    entries = _visible_entries(root)
-    if stray := next(filter(_is_image, entries), None):
+    entries = visible_entries(root)
+    if stray := next(filter(is_image, entries), None):
         raise InputError(f"{stray} has no label; put it in a folder named for its class")
     names = {entry: entry.name for entry in entries if entry.is_dir()}
     short = {entry: m[1] for entry, name in names.items() if (m := _CALTECH_NAME.fullmatch(name))}

@@ -6,17 +6,22 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from htl.data.tables import file_digest, reading
+from htl.data.files import file_digest, reading
 from htl.errors import InputError
 
 MOST_PIXELS = 80_000_000
-_DECODED = ("JPEG", "MPO", "PNG", "WEBP", "GIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _LUMA = (0.299, 0.587, 0.114)
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -31,58 +36,77 @@ class Photo:
         return cls(path, file_digest(path))
 
 
-def _check_header(path: Path) -> None:
-    """Refuses by the header, before a decoder can fill the memory."""
-    from PIL import Image, UnidentifiedImageError
+def _decode(path: Path, side: int) -> Tensor:
+    """Upright, as (1, 1 or 3, height, width): uint8, or float from 0 to 255.
 
-    try:
-        with Image.open(path) as header:
-            kind, too_large = header.format, header.width * header.height > MOST_PIXELS
-    except UnidentifiedImageError:
-        kind, too_large = None, False
-    except Image.DecompressionBombError:
-        kind, too_large = None, True
-    if too_large:
-        raise InputError(f"{path} is over the limit of {MOST_PIXELS:,} pixels")
-    if kind not in _DECODED:
-        raise InputError(f"cannot read {path}: not a JPEG, PNG, WebP or GIF image")
-
-
-def _decode(path: Path) -> Tensor:
-    """Upright, as (1, 3, height, width) integers."""
-    from torchvision.io import ImageReadMode, decode_image
-
+    ``side`` is the most that the caller needs of either side.
+    """
+    too_large = InputError(f"{path} is over the limit of {MOST_PIXELS:,} pixels")
     with reading(path):
-        _check_header(path)
-        data = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
-    try:
-        pixels = decode_image(data, ImageReadMode.RGB, apply_exif_orientation=True)
-    except RuntimeError as error:
-        cause = re.sub(r"^.*\.cpp:\d+, ", "", str(error).splitlines()[0])
-        raise InputError(f"cannot read {path}: {cause}") from error
-    return pixels[:1] if pixels.ndim == 4 else pixels[None]  # an animation's first frame
+        try:
+            with Image.open(path, formats=_FORMATS) as image:
+                if image.width * image.height > MOST_PIXELS:
+                    raise too_large
+                if image.format in ("JPEG", "MPO") and min(image.size) < 4 * side:
+                    return _with_torchvision(path)
+                image.draft(None, (2 * side, 2 * side))  # a large JPEG need not be decoded in full
+                return _with_pillow(ImageOps.exif_transpose(image))
+        except Image.DecompressionBombError as error:
+            raise too_large from error
+        except UnidentifiedImageError as error:
+            raise OSError("not a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image") from error
+        except InputError:
+            raise
+        except (RuntimeError, SyntaxError, ValueError) as error:
+            raise OSError(re.sub(r"^.*\.cpp:\d+, ", "", str(error).splitlines()[0])) from error
+
+
+def _with_torchvision(path: Path) -> Tensor:
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    data = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+    return decode_jpeg(data, ImageReadMode.RGB, apply_exif_orientation=True)[None]
+
+
+def _with_pillow(image: Image.Image) -> Tensor:
+    if image.mode.startswith(("I", "F")):  # grey, of more than 8 bits
+        values = torch.from_numpy(np.array(image, np.float32)).nan_to_num().clamp_min(0)
+        white = max(float(values.max()), 1 if image.mode == "F" else 65_535)
+        return (values * (255 / white))[None, None]
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)[None]
 
 
 def _resized(pixels: Tensor, size: list[int]) -> Tensor:
     """(3, *size), from 0 to 1."""
-    white = torch.iinfo(pixels.dtype).max
     if size != list(pixels.shape[2:]):
-        resizable = pixels if pixels.dtype == torch.uint8 else pixels.float()
-        pixels = F.interpolate(resizable, size, mode="bilinear", antialias=True)
-    return pixels[0].float().div_(white)
+        pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+    return (pixels[0] / 255).expand(3, -1, -1)
 
 
-def _in_threads(load: Callable[[Tensor], Tensor], paths: Sequence[Path]) -> list[Tensor]:
+def _in_threads(load: Callable[[Path], Result], paths: Sequence[Path]) -> list[Result]:
     with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         warnings.filterwarnings("ignore", module=r"(torchvision|PIL)\.")
-        return list(pool.map(lambda path: load(_decode(path)), paths))
+        return list(pool.map(load, paths))
+
+
+def is_decodable(paths: Sequence[Path]) -> list[bool]:
+    def check(path: Path) -> bool:
+        try:
+            _decode(path, 224)
+        except InputError:
+            return False
+        return True
+
+    return _in_threads(check, paths)
 
 
 def load_grey(paths: Sequence[Path], longer_side: int) -> list[Tensor]:
     """Grey images (height, width) from 0 to 1, resized, on the CPU."""
 
-    def grey(pixels: Tensor) -> Tensor:
-        sides = pixels.shape[2:]
+    def grey(path: Path) -> Tensor:
+        sides = (pixels := _decode(path, longer_side)).shape[2:]
         red, green, blue = _resized(
             pixels, [max(1, round(s * longer_side / max(sides))) for s in sides]
         )
@@ -94,8 +118,8 @@ def load_grey(paths: Sequence[Path], longer_side: int) -> list[Tensor]:
 def load_squares(paths: Sequence[Path], side: int) -> Tensor:
     """The images' middle squares in colour, (images, 3, side, side) from 0 to 1, on the CPU."""
 
-    def square(pixels: Tensor) -> Tensor:
-        shorter = min(pixels.shape[2:])
+    def square(path: Path) -> Tensor:
+        shorter = min((pixels := _decode(path, side)).shape[2:])
         top, left = ((length - shorter) // 2 for length in pixels.shape[2:])
         return _resized(pixels[..., top : top + shorter, left : left + shorter], [side, side])
 

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,17 @@ from typing import Generic, TypeVar
 from htl.cache import digest
 from htl.data.images import Photo
 from htl.data.tables import Table
-from htl.errors import InputError
-from htl.problem import BridgeKind
+from htl.errors import InputError, listing
+from htl.monitor import monitor
+from htl.problem import BridgeKind, Problem
 
 Instance = TypeVar("Instance", Photo, str)
+
+
+@dataclass
+class Precomputed:
+    problem: Problem
+    fingerprint: object
 
 
 @dataclass
@@ -32,6 +40,7 @@ class Records(Generic[Instance]):
     target_language: str | None = None
     bridge_target: list[Instance] = field(default_factory=list)
     bridge_source: list[str] = field(default_factory=list)
+    bridge_weights: list[float] | None = None
     keywords: list[list[str]] = field(default_factory=list)
     """For each class, its keywords. A keyword of several words needs them all."""
     source: list[str] = field(default_factory=list)
@@ -39,12 +48,15 @@ class Records(Generic[Instance]):
     corpus: Table | None = None
     """Left on disk, to be streamed."""
     corpora: dict[str, Table] = field(default_factory=dict)
+    training: int | None = None
+    """With a fixed split, how many of the first instances are the training set."""
+    precomputed: Precomputed | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the content of what was read, and not with where it lies."""
 
-        def content(item: Photo | Table) -> object:
+        def content(item: Photo | Table | Precomputed) -> object:
             return item.digest if isinstance(item, Photo) else item.fingerprint
 
         return digest([getattr(self, f.name) for f in fields(self) if f.name != "names"], content)
@@ -72,9 +84,20 @@ def refuse_lookalikes(labels: Iterable[str], path: Path) -> None:
             )
 
 
-def without_copies(rows: Sequence[tuple[Instance, str, str]]) -> list[tuple[Instance, str, str]]:
-    """Each instance once, so that none is both trained and tested on; none with two labels."""
-    seen: dict[Instance, dict[str, tuple[Instance, str, str]]] = {}
-    for row in rows:
-        seen.setdefault(row[0], {}).setdefault(row[1], row)
-    return [row for by_label in seen.values() if len(by_label) == 1 for row in by_label.values()]
+def keep_distinct(
+    instances: Sequence[Hashable], labels: Sequence[str], training: int | None
+) -> tuple[list[int], tuple[str, ...], int | None]:
+    """Each instance once, so that none is both trained and tested on, and none with two labels.
+
+    Returns the positions to keep, the classes, and how many of the first ``training`` are kept.
+    """
+    seen: dict[Hashable, dict[str, int]] = {}
+    for place, (instance, label) in enumerate(zip(instances, labels, strict=True)):
+        seen.setdefault(instance, {}).setdefault(label, place)
+    kept = [place for places in seen.values() if len(places) == 1 for place in places.values()]
+    monitor().left_out("target instances that are copies of others", len(instances) - len(kept))
+    classes, count = set(labels), training and bisect_left(kept, training)
+    for part, name in [(kept[:count], "target"), (kept[count:], "test set")]:
+        if emptied := sorted(classes - {labels[place] for place in part}):
+            raise InputError(f"the {name} has no instance of {listing(emptied)}, copies aside")
+    return kept, tuple(sorted(classes)), count

@@ -1,143 +1,121 @@
-"""Rows of text from CSV and JSON Lines files, gzipped or not."""
+"""Rows of text from a file of any of the known formats, or from a folder of text files."""
 
-import csv
-import gzip
-import hashlib
-import json
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from htl.errors import InputError, listing
+import webencodings
 
-LONGEST_RECORD = 16_000_000
-"""Characters in a line or a field."""
-_HEADER_LINES = 30
-_SEPARATORS = ",;\t|"
+from htl.data import formats
+from htl.data.delimited import find_header, read_delimited, top_lines
+from htl.data.files import LONGEST_RECORD, TextFile, file_digest, files_under, kind_of
+from htl.errors import InputError, SettingError, check_choice, listing
 
-Row = tuple[int, list[str]]
-"""A line number, and the values of the wanted columns."""
+COLUMNS = ("label", "text", "image", "source", "target", "weight", "keywords")
+OPTIONS = (*COLUMNS, "encoding", "quote", "images", "swap")
 
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns a failure to read ``path`` into a message that names it."""
-    try:
-        yield
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
-
-
-def file_digest(path: Path) -> str:
-    with reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+Row = tuple[str, list[str]]
+"""Where the row is, for messages, and the values of the wanted columns."""
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
-    encoding: str = "utf-8-sig"
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The file's own name or number, or a list of them, for any of `COLUMNS`; and how to read."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.options, Mapping) or not set(self.options) <= set(OPTIONS):
+            raise SettingError(f"options of a table are {', '.join(OPTIONS)}, not {self.options!r}")
+        if not webencodings.lookup(self._file.encoding):
+            raise SettingError(f"encoding {self._file.encoding!r} is unknown; try cp1252 or utf-16")
+        check_choice("options: quote", self.options.get("quote"), (None, '"', "'", "none"))
+        check_choice("options: swap", self.options.get("swap"), (None, True, False))
 
     @property
-    def _suffixes(self) -> list[str]:
-        return [suffix.lower() for suffix in self.path.suffixes[-2:]]
+    def _file(self) -> TextFile:
+        return TextFile(self.path, str(self.options.get("encoding", "utf-8")))
 
     @cached_property
     def fingerprint(self) -> object:
         """Changes with the content, and with how it is read."""
-        return file_digest(self.path), self._suffixes, self.encoding
+        if self.path.is_dir():
+            files = files_under(self.path)
+            return [(str(f.relative_to(self.path)), file_digest(f)) for f in files], self.options
+        return file_digest(self.path), self.path.suffixes[-2:], self.options
 
-    def rows(self, *columns: str, may_be_empty: Sequence[str] = ()) -> Iterator[Row]:
-        """Streams the named columns, stripped of surrounding space. Blank rows are passed over."""
-        is_json = not {".jsonl", ".ndjson"}.isdisjoint(self._suffixes)
-        required = [place for place, name in enumerate(columns) if name not in may_be_empty]
-        found = False
-        for line, values in self._json_rows(columns) if is_json else self._csv_rows(columns):
-            for place in required:
-                if not values[place]:
-                    raise self.error(line, f"the {columns[place]} is empty")
-            found = True
-            yield line, values
-        if not found:
+    def _names(self, column: str) -> list[str]:
+        given = self.options.get(column, column)
+        return [
+            str(name).strip().casefold() for name in (given if isinstance(given, list) else [given])
+        ]
+
+    def format(self, *columns: str) -> str:
+        """By the name's ending and, for plain text without a header, by its first entry."""
+        if self.path.is_dir():
+            return "folder"
+        if (kind := kind_of(self.path)) in (".jsonl", ".ndjson", ".json", ".parquet"):
+            return kind
+        top = top_lines(self._file)
+        is_named = any(column in self.options for column in columns)
+        if kind != ".csv" and not is_named and not find_header(top, columns):
+            first = next((line for line in top if line.strip() and line[0] != "#"), "")
+            if "source" in columns:
+                return "ding" if " :: " in first else "word list"
+            if formats.CAPTION_LINE.match(first):
+                return "captions"
+        return "delimited"
+
+    def _records(self, columns: Sequence[str], optional: Sequence[str]) -> formats.Records:
+        file, names = self._file, [name for column in columns for name in self._names(column)]
+        match self.format(*columns):
+            case "folder":
+                return formats.read_text_folder(self.path, file.encoding)
+            case ".jsonl" | ".ndjson":
+                return formats.read_json_lines(file)
+            case ".json":
+                return formats.read_json(file)
+            case ".parquet":
+                return formats.read_parquet(self.path, [*names, *optional])
+            case "ding":
+                return formats.read_ding(file)
+            case "word list":
+                return formats.read_word_list(file)
+            case "captions":
+                return formats.read_caption_lines(file)
+        return read_delimited(file, names, self.options.get("quote"))
+
+    def rows(
+        self, *columns: str, may_be_empty: Sequence[str] = (), optional: Sequence[str] = ()
+    ) -> Iterator[Row]:
+        """Streams the columns, then the optional ones, as text without surrounding space."""
+        required = [*columns, *(column for column in optional if column in self.options)]
+        names = {column: self._names(column) for column in [*columns, *optional]}
+        unit = "line" if kind_of(self.path) not in (".json", ".parquet") else "row"
+        place, is_folder = None, self.path.is_dir()
+        for number, record in self._records(required, optional):
+            place = record[""] if is_folder else f"{self.path}, {unit} {number}"
+            values = []
+            for column, own in names.items():
+                if column in required and not all(name in record for name in own):
+                    raise InputError(f"{place}: there is no {listing(own)}; see data.options")
+                values.append(_text([record.get(name) for name in own], place, column))
+                if not values[-1] and column in columns and column not in may_be_empty:
+                    raise InputError(f"{place}: the {column} is empty")
+            yield place, values
+        if place is None:
             raise InputError(f"{self.path} has no rows")
 
-    def error(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self.path}, line {line}: {cause}")
 
-    def _lines(self) -> Iterator[str]:
-        opener = gzip.open if ".gz" in self._suffixes[-1:] else open
-        try:
-            with reading(self.path), opener(self.path, "rt", encoding=self.encoding) as file:
-                lines = iter(lambda: file.readline(LONGEST_RECORD + 1), "")
-                for number, line in enumerate(lines, 1):
-                    if len(line) > LONGEST_RECORD:
-                        raise self.error(number, f"over the limit of {LONGEST_RECORD:,} characters")
-                    yield line
-        except UnicodeError as error:
-            raise InputError(
-                f"{self.path} is not {self.encoding.removesuffix('-sig')} text; save it as such, "
-                "or set data.encoding (Excel writes cp1252, or utf-16 for 'Unicode text')"
-            ) from error
-
-    def _json_rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        for number, line in enumerate(self._lines(), 1):
-            if line.isspace():
-                continue
-            try:
-                record = json.loads(line, parse_int=str, parse_float=str)
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", "nested too deeply")
-                raise self.error(number, f"not one JSON object on one line ({cause})") from error
-            if not isinstance(record, dict) or not all(name in record for name in columns):
-                raise self.error(number, f"not a JSON object with the keys {listing(columns)}")
-            values = ["" if record[name] is None else record[name] for name in columns]
-            if not all(isinstance(value, str) for value in values):
-                raise self.error(number, f"{listing(columns)} must hold text")
-            # JSON can escape half of a character, which no later step could encode.
-            yield number, [value.encode(errors="replace").decode().strip() for value in values]
-
-    def _csv_rows(self, columns: Sequence[str]) -> Iterator[Row]:
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
-        lines = self._lines()
-        top = list(islice(lines, _HEADER_LINES))
-        skipped, separator, header = self._find_header(top, columns)
-        places = [header.index(name) for name in columns]
-        # Strict, so that a quote left open is an error and does not swallow the rows below it.
-        reader = csv.reader(
-            chain(top[skipped:], lines), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        line = skipped + 1
-        try:
-            for fields in reader:
-                fields = [field.strip() for field in fields]
-                if any(fields):
-                    if len(fields) <= max(places) or any(fields[len(header) :]):
-                        raise self.error(
-                            line,
-                            f"{len(fields)} fields under a header of {len(header)}; "
-                            f"a text that holds {separator!r} or a line break needs double quotes",
-                        )
-                    yield line, [fields[place] for place in places]
-                line = skipped + reader.line_num + 1
-        except csv.Error as error:
-            cause = f"bad quoting ({error}); inside quotes, write a quote twice"
-            raise self.error(line, cause) from error
-
-    def _find_header(self, top: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-        """The first line that names the columns, which also tells the separator."""
-        for number, line in enumerate(top, 1):
-            for separator in _SEPARATORS:
-                fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                header = [field.strip().casefold() for field in fields]
-                if set(columns) <= set(header):
-                    if repeated := [name for name in columns if header.count(name) > 1]:
-                        raise self.error(number, f"the header has {listing(repeated)} twice")
-                    while not header[-1]:
-                        header.pop()
-                    return number, separator, header
-        start = f"it starts with {top[0].strip()[:60]!r}" if top else "it is empty"
-        raise InputError(f"{self.path} needs a header with the columns {listing(columns)}; {start}")
+def _text(value: object, place: str, column: str) -> str:
+    """Lists, such as of tags or of several columns, are joined."""
+    if isinstance(value, list):
+        return " ".join([_text(item, place, column) for item in value]).strip()
+    if isinstance(value, dict | bytes):
+        raise InputError(f"{place}: the {column} must hold text")
+    if len(text := "" if value is None else str(value)) > LONGEST_RECORD:
+        raise InputError(f"{place}: over the limit of {LONGEST_RECORD:,} characters")
+    # JSON can escape half of a character, which no later step could encode.
+    return (text if text.isascii() else text.encode(errors="replace").decode()).strip()

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl.cache import Cache
+from htl.data.files import file_digest
 from htl.data.images import Photo
-from htl.data.layouts import ROLES, Photos, write_layout
+from htl.data.layouts import ROLES
+from htl.data.photos import Photos, write_layout
 from htl.data.records import Records
-from htl.data.tables import file_digest
 from htl.monitor import monitor
 
 _SIDE = 128

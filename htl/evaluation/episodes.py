@@ -48,6 +48,8 @@ class Protocol:
     """The tasks by their classes' names, in place of every combination."""
     validation_classes: Sequence[str] | int | None = None
     """Classes to set aside for tuning, or how many to draw. No reported task holds one."""
+    training: int | None = None
+    """A fixed split in place of draws: so many of the first rows train, and the rest test."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -58,10 +60,13 @@ class Protocol:
         if self.ways != "all":
             check_integer("ways (unless all)", self.ways, 2)
         check_seed(self.seed)
+        if self.training is not None:
+            check_integer("training", self.training, 1)
+            object.__setattr__(self, "repeats", 1)
 
     @property
     def has_labels(self) -> bool:
-        return self.total_shots is not None or self.shots > 0
+        return self.training is not None or self.total_shots is not None or self.shots > 0
 
     def list_tasks(self, classes: Sequence[str], sizes: Sequence[int]) -> list[Task]:
         """The reported tasks, given each class's size. Refuses what cannot be drawn."""
@@ -76,6 +81,8 @@ class Protocol:
             tasks = [task for task in named(classes, self.tasks) if set(aside).isdisjoint(task)]
             if not tasks:
                 raise InputError("every task of protocol.tasks holds a validation class")
+        if self.training is not None:
+            return tasks
         fewest, label = min((sizes[c], classes[c]) for c in set().union(*tasks))
         if self.total_shots is None and fewest <= self.shots:
             raise InputError(
@@ -109,7 +116,9 @@ class Protocol:
 
         lots = self._lots("shots", self.repeats, classes, tasks, members)
         place = _place_in_class(lots, local)
-        if self.total_shots is None:
+        if self.training is not None:
+            training = members[:, None, :] < self.training
+        elif self.total_shots is None:
             training = place < self.shots
         else:
             order = torch.argsort(lots - (place == 0).double(), stable=True)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from htl.cache import Cache, code_version
+from htl.data.files import file_digest
 from htl.data.images import Photo, load_squares
-from htl.data.tables import file_digest
 from htl.devices import reproducible, spans
 from htl.errors import InputError, check_choice
 from htl.monitor import monitor
@@ -20,6 +20,10 @@ from htl.problem import Scaling
 
 Library = Literal["timm", "transformers"]
 _FILES = ("*.json", "*.safetensors")
+
+
+def is_model_file(path: Path) -> bool:
+    return any(map(path.match, _FILES))
 
 
 @dataclass
@@ -79,12 +83,16 @@ class Backbone:
         return _download(name)
 
     @property
-    def fingerprint(self) -> list[str]:
-        """Changes with the weights."""
-        files = sorted(file for pattern in _FILES for file in self._folder.glob(pattern))
+    def files(self) -> list[Path]:
+        files = sorted(filter(is_model_file, self._folder.iterdir()))
         if not any(file.suffix == ".safetensors" for file in files):
             raise InputError(f"features.model={self.model} holds no .safetensors file")
-        return [file_digest(file) for file in files]
+        return files
+
+    @property
+    def fingerprint(self) -> list[str]:
+        """Changes with the weights."""
+        return [file_digest(file) for file in self.files]
 
     @cached_property
     def _network(self) -> _Network:

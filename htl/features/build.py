@@ -10,15 +10,22 @@ from htl.cache import Cache
 from htl.data import Records
 from htl.data.images import Photo
 from htl.devices import choose_device
-from htl.errors import InputError
+from htl.errors import InputError, listing
 from htl.features.backbones import Backbone
 from htl.features.documents import Reader, binary
+from htl.features.featurizers import (
+    BackboneFeaturizer,
+    Featurizer,
+    GivenFeatures,
+    HistogramFeaturizer,
+    TextFeaturizer,
+)
 from htl.features.visual_words import VisualWords
-from htl.features.weighting import TextFeatures
+from htl.features.weighting import TextFeatures, inverse_document_frequency
 from htl.features.words import Analyzer
 from htl.monitor import monitor
 from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
-from htl.sparse import Matrix, row_sums, squared_lengths
+from htl.sparse import Matrix, row_sums, scale_rows, squared_lengths
 
 
 def build_problem(
@@ -32,10 +39,19 @@ def build_problem(
     """The problem, with the roles that were read, and apart from it the target's labels (n,)."""
     images, text = images or VisualWords(), text or TextFeatures()
     device, cache = choose_device(device), cache or Cache()
+    if records.precomputed is not None:
+        return records.precomputed.problem.to(device), torch.tensor(records.labels, device=device)
     reader = Reader(Analyzer(records.source_language, text.stop_words), cache, device)
     tags = corpus = matches = keywords = None
     vocabulary: list[str] = []
     target_words: list[str] = []
+    if records.target_language is None:
+        target, *other_side = _photographs(records, images, cache, device)
+    else:
+        analyzer = Analyzer(records.target_language, text.stop_words)
+        target_words, (target, *other_side) = _documents(
+            records, text, Reader(analyzer, cache, device)
+        )
     if records.keywords:
         vocabulary, tags, matches = _source_side(records, text, reader)
         stems = set(reader.analyzer.count([w for group in records.keywords for w in group]).words)
@@ -45,13 +61,6 @@ def build_problem(
     corpora = {
         name: reader.occurrences(table, vocabulary) for name, table in records.corpora.items()
     }
-    if records.target_language is None:
-        target, *other_side = _photographs(records, images, cache, device)
-    else:
-        analyzer = Analyzer(records.target_language, text.stop_words)
-        target_words, (target, *other_side) = _documents(
-            records, text, Reader(analyzer, cache, device)
-        )
     source = (
         _labelled_source(records, vocabulary, target_words, text, reader)
         if records.source
@@ -71,6 +80,41 @@ def build_problem(
     return problem, torch.tensor(records.labels, device=device)
 
 
+def target_featurizer(
+    records: Records[Any],
+    *,
+    images: VisualWords | Backbone | None = None,
+    text: TextFeatures | None = None,
+    device: str | torch.device = "auto",
+    cache: Cache | None = None,
+) -> Featurizer:
+    """What gives new instances the features that `build_problem` gives the target."""
+    images, text = images or VisualWords(), text or TextFeatures()
+    device, cache = choose_device(device), cache or Cache()
+    if records.precomputed is not None:
+        return GivenFeatures.of(records.precomputed.problem)
+    if records.target_language is not None:
+        reader = Reader(Analyzer(records.target_language, text.stop_words), cache, device)
+        return _text_featurizer(records, text, reader)
+    if isinstance(images, Backbone):
+        return BackboneFeaturizer.of(images)
+    return HistogramFeaturizer(images, images.cached_codebook(_fitted_on(records), cache, device))
+
+
+def _fitted_on(records: Records[Photo]) -> list[Photo]:
+    return records.bridge_target or records.target[: records.training]
+
+
+def _text_featurizer(records: Records[str], text: TextFeatures, reader: Reader) -> TextFeaturizer:
+    counts = reader.count(records.target[: records.training])
+    if not (vocabulary := counts.frequent(text.min_count)):
+        raise InputError(
+            f"no word is in {text.min_count} or more target documents (text.min_count)"
+        )
+    idf = inverse_document_frequency(counts.over(vocabulary))
+    return TextFeaturizer(reader.analyzer, text, vocabulary, idf)
+
+
 def _source_side(
     records: Records[Any], text: TextFeatures, reader: Reader
 ) -> tuple[list[str], Matrix, Tensor]:
@@ -82,7 +126,13 @@ def _source_side(
             f"no source word is in {least} or more rows of the bridge (text.min_count)"
         )
     weigh = text.weigh if holds_source_instances(records.bridge_kind) else binary
-    return vocabulary, weigh(counts.over(vocabulary)), reader.matches(counts, records.keywords)
+    tags: Matrix = weigh(counts.over(vocabulary))
+    if records.bridge_weights is not None:
+        if records.bridge_kind != "dictionary":
+            raise InputError("only a dictionary's rows take weights")
+        weights = torch.tensor(records.bridge_weights, device=reader.device)
+        tags = scale_rows(tags, weights / weights.mean())
+    return vocabulary, tags, reader.matches(counts, records.keywords)
 
 
 def _labelled_source(
@@ -95,9 +145,14 @@ def _labelled_source(
     counts = reader.count(records.source)
     weights = text.weigh(counts.matrix)
     documents = counts.over(vocabulary, weights)
-    if not len(documents.values):
-        raise InputError("the source documents share no word with the bridge")
     labels = torch.tensor(records.source_labels, device=reader.device)
+    bridged = set(labels[row_sums(documents) > 0].tolist())
+    if lacking := [
+        label for position, label in enumerate(records.classes) if position not in bridged
+    ]:
+        raise InputError(
+            f"the source documents of {listing(lacking)} share no word with the bridge"
+        )
     unbridged = (row_sums(weights) - row_sums(documents)).clamp_min(0)
     return Source(
         documents, labels, unbridged, counts.over(target_words, weights) if target_words else None
@@ -111,26 +166,27 @@ def _photographs(
     if images.fits_on_images and not records.bridge_target:
         monitor().note("Without a bridge, the codebook is fitted on the unlabelled target images.")
     groups = [records.target, records.bridge_target] if records.keywords else [records.target]
-    return images.extract(groups, records.bridge_target or records.target, cache, device)
+    return images.extract(groups, _fitted_on(records), cache, device)
 
 
 def _documents(
     records: Records[str], text: TextFeatures, reader: Reader
 ) -> tuple[list[str], Sequence[Matrix]]:
     """The target's vocabulary, and over it the target and, where a method reads it, Z."""
-    counts = reader.count(records.target)
-    if not (vocabulary := counts.frequent(text.min_count)):
-        raise InputError(
-            f"no word is in {text.min_count} or more target documents (text.min_count)"
-        )
-    target = counts.over(vocabulary)
+    featurizer = _text_featurizer(records, text, reader)
+    vocabulary = featurizer.vocabulary
+    target = featurizer.weigh(reader.count(records.target).over(vocabulary))
     if not records.keywords:
-        return vocabulary, [text.weigh(target)]
+        return vocabulary, [target]
     side = reader.count(records.bridge_target).over(vocabulary)
+    other = reader.count(records.bridge_source).over(vocabulary)
+    found, misplaced = (len(matrix.columns.unique()) for matrix in (side, other))
+    if misplaced > 2 * max(found, 1) and records.source_language != records.target_language:
+        raise InputError(
+            "the target's words are mostly in the bridge's source column; "
+            "if the file goes the other way, set data.options.bridge.swap=true (or false)"
+        )
     if not len(side.values):
         raise InputError("the target documents share no word with the bridge's target column")
     is_weighted = holds_target_instances(records.bridge_kind)
-    return vocabulary, [
-        text.weigh(target),
-        text.weigh(side, target) if is_weighted else binary(side),
-    ]
+    return vocabulary, [target, featurizer.weigh(side) if is_weighted else binary(side)]

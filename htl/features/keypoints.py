@@ -33,9 +33,7 @@ class KeypointSIFT:
 
         # The patch backend: the pyramid one is faster on a CPU, but 100 times slower on CUDA.
         with torch.device("cpu"), torch.random.fork_rng(devices=[]):
-            return SIFTFeatureScaleSpace(
-                self.keypoints, rootsift=False
-            ).eval()
+            return SIFTFeatureScaleSpace(self.keypoints, rootsift=False).eval()
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:

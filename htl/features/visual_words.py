@@ -55,25 +55,27 @@ class VisualWords:
         device: torch.device,
     ) -> list[Tensor]:
         """Each group's counts (images, words), under a codebook from the images ``fitted_on``."""
-        # Rounding differs between the CPU and CUDA, and k-means amplifies it.
-        versions = code_version("torch", "torchvision", "kornia")
-        settings = (
-            asdict(self) | {"scaling": None},
-            type(self.descriptor).__name__,
-            versions,
-            device.type,
-        )
-        key = digest([settings, [photo.digest for photo in fitted_on]])
 
         def counts(photos: Sequence[Photo]) -> Tensor:
             def build() -> Tensor:
-                centres = cache.fetch("codebook", key, lambda: self.codebook(fitted_on, device))
-                return self.histograms(photos, centres.to(device))
+                return self.histograms(photos, self.cached_codebook(fitted_on, cache, device))
 
-            own_key = key, [photo.digest for photo in photos]
-            return cache.fetch("histograms", own_key, build).to(device)
+            key = self._key(fitted_on, device), [photo.digest for photo in photos]
+            return cache.fetch("histograms", key, build).to(device)
 
         return [counts(photos) for photos in groups]
+
+    def _key(self, fitted_on: Sequence[Photo], device: torch.device) -> str:
+        # Rounding differs between the CPU and CUDA, and k-means amplifies it.
+        versions = code_version("torch", "torchvision", "kornia", "pillow"), device.type
+        settings = asdict(self) | {"scaling": None}, type(self.descriptor).__name__
+        return digest([settings, versions, [photo.digest for photo in fitted_on]])
+
+    def cached_codebook(
+        self, photos: Sequence[Photo], cache: Cache, device: torch.device
+    ) -> Tensor:
+        key = self._key(photos, device)
+        return cache.fetch("codebook", key, lambda: self.codebook(photos, device)).to(device)
 
     def codebook(self, photos: Sequence[Photo], device: torch.device) -> Tensor:
         """(words, 128): k-means on an even sample of descriptors from a sample of the images."""

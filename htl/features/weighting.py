@@ -30,10 +30,10 @@ class TextFeatures:
         check_choice("stop_words", self.stop_words, (True, False))
         check_integer("min_count", self.min_count, 1)
 
-    def weigh(self, counts: Sparse, fitted_on: Sparse | None = None) -> Sparse:
-        """Sublinear tf-idf in rows of length 1, with the idf of ``fitted_on`` or of the counts."""
+    def weigh(self, counts: Sparse, idf: Tensor | None = None) -> Sparse:
+        """Sublinear tf-idf in rows of length 1, by default with the idf of these counts."""
         if self.weighting == "counts":
             return counts
-        idf = inverse_document_frequency(fitted_on or counts)
+        idf = inverse_document_frequency(counts) if idf is None else idf
         weights = (1 + counts.values.log()) * idf[counts.columns]
         return as_sparse(unit_rows(counts.with_values(weights)))

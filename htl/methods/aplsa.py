@@ -9,7 +9,7 @@ from htl.devices import uniform
 from htl.errors import check_number, check_seed
 from htl.methods.base import bridge_footprint, bridge_height
 from htl.methods.encoding import Encoder
-from htl.methods.htlic_relations import binary_tags
+from htl.methods.htlic_relations import bridge_tags
 from htl.methods.pca import PCA
 from htl.problem import Problem
 from htl.sparse import Matrix, dense, distributions, pack, row_sums, take
@@ -72,7 +72,7 @@ class APLSA(PCA):
         problem.need_counts("aplsa")
         index = problem.bridge_rows(tasks, self.bridge)
         images = dense(distributions(take(problem.need_bridge().target, index)))
-        by_tag = take(binary_tags(problem), index).mT
+        by_tag = take(bridge_tags(problem), index).mT
         used = pack(row_sums(by_tag) > 0)
         tags = (by_tag @ images).take_along_dim(used.clamp_min(0)[..., None], dim=1) * (used >= 0)[
             ..., None

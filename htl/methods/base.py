@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
+from htl.errors import InputError
 from htl.problem import Problem, Selection
 from htl.sparse import Matrix, row_cost
 
@@ -23,6 +24,15 @@ class Labelled:
     labels: Tensor
     """(tasks, episodes, p): a position among the task's classes, or -1 outside the episode."""
     ways: int
+
+
+def check_pool(labelled: Labelled, most: int) -> None:
+    """The classifiers hold a kernel matrix of an episode's training set."""
+    if (
+        labelled.labels.shape[-1] > most
+        and (count := int((labelled.labels >= 0).sum(-1).max())) > most
+    ):
+        raise InputError(f"{count:,} training instances are over this method's limit of {most:,}")
 
 
 class Predictor(ABC):

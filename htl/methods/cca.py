@@ -9,7 +9,7 @@ from htl.errors import check_number
 from htl.linalg import principal_axes
 from htl.methods.base import bridge_footprint
 from htl.methods.encoding import Encoder, Projection, scaled_bridge
-from htl.methods.htlic_relations import binary_tags
+from htl.methods.htlic_relations import bridge_tags
 from htl.methods.pca import PCA
 from htl.problem import Problem
 from htl.sparse import Matrix, reciprocal, squared_lengths, take, unit_rows
@@ -47,7 +47,7 @@ class CCA(PCA):
         images = scaled_bridge(problem, rows)
         (whitening, mean, left), (_, _, right) = (
             self._whitened(side, rows >= 0)
-            for side in (images, unit_rows(take(binary_tags(problem), rows)))
+            for side in (images, unit_rows(take(bridge_tags(problem), rows)))
         )
         cross = (left.mT @ right).double()
         squared_correlations, axes = torch.linalg.eigh(cross @ cross.mT)

@@ -7,13 +7,14 @@ from typing import ClassVar
 from torch import Tensor
 
 from htl.errors import check_choice, check_seed
-from htl.methods.base import Labelled, Method, Predictor
+from htl.methods.base import Labelled, Method, Predictor, check_pool
 from htl.methods.encoding import scaled_bridge
 from htl.problem import Problem, holds_target_instances
 from htl.sparse import Matrix, dense
 from htl.transfer.fusion import Fusion, Hypothesis, Views, fuse, whitening
 from htl.transfer.regression import MOST_LANDMARKS, BridgeRegression, Readout
 
+_MOST_LABELLED = 6000
 _WIDEST_WHITENED = 4096
 INGREDIENTS = (
     "kernel",
@@ -87,5 +88,6 @@ class FusedMethod(Method[Views]):
             hypotheses = [hypotheses[len(hypotheses) // 2]]
         if not self.uses("direct"):
             hypotheses = [replace(hypothesis, direct=0) for hypothesis in hypotheses]
+        check_pool(labelled, _MOST_LABELLED)
         views = state(labelled.instances)
         return Fused(state, fuse(*views, labelled.labels, labelled.ways, hypotheses))

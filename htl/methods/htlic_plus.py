@@ -10,11 +10,12 @@ from htl.factorization import Cooccurrence
 from htl.linalg import centred, principal_axes
 from htl.methods.collective import CollectiveMethod
 from htl.methods.fused import FusedMethod
-from htl.methods.htlic_relations import binary_tags
+from htl.methods.htlic_relations import bridge_tags
 from htl.monitor import monitor
 from htl.problem import Problem, holds_target_instances
 from htl.sparse import (
     Matrix,
+    entrywise,
     pack,
     reciprocal,
     row_sums,
@@ -81,9 +82,9 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
 
     def _tags(self, problem: Problem, rows: Tensor) -> Matrix:
         """Rows of length 1, in which a tag that few documents hold counts for more."""
-        tags = take(binary_tags(problem), rows)
+        tags = take(bridge_tags(problem), rows)
         if self.uses("document_idf") and problem.corpus is not None:
-            holding = row_sums(problem.corpus.mT)
+            holding = row_sums(entrywise(problem.corpus, lambda values: values.sign().abs()).mT)
             tags = scale_columns(
                 tags, ((2 + problem.corpus.shape[0]) / (1 + holding)).log().clamp_min(0)
             )

@@ -11,7 +11,7 @@ from htl.errors import InputError, SettingError, listing
 from htl.factorization import Cooccurrence, FactorOptions, Relation
 from htl.factorization.relations import Operator
 from htl.methods.encoding import scaled_bridge
-from htl.problem import Problem, scale
+from htl.problem import Problem, holds_source_instances, scale
 from htl.sparse import Matrix, entrywise, take
 
 Changes = Mapping[str, Mapping[str, Any]]
@@ -50,7 +50,7 @@ class FactorSpec:
         modules: list[Any] = given if isinstance(given, list) else [] if given is None else [given]
         if not all(isinstance(module, nn.Module) for module in modules):
             raise InputError(f"a regularizer must be a torch.nn.Module, not {given!r}")
-        documents = binary_tags(problem) if problem.corpus is None else problem.corpus
+        documents = bridge_tags(problem) if problem.corpus is None else problem.corpus
         bound = [
             module.bind(documents) if hasattr(module, "bind") else module for module in modules
         ]
@@ -68,20 +68,26 @@ def specs(kind: type[Spec], defaults: Changes, changes: Changes) -> dict[str, Sp
     return found
 
 
-def binary_tags(problem: Problem) -> Matrix:
-    return entrywise(problem.need_bridge().source, torch.sign)
+def bridge_tags(problem: Problem) -> Matrix:
+    """T: binary tags; or where the bridge's source side is documents, their weights."""
+    bridge = problem.need_bridge()
+    return (
+        bridge.source
+        if holds_source_instances(bridge.kind)
+        else entrywise(bridge.source, torch.sign)
+    )
 
 
 def cooccurrence(problem: Problem, rows: Tensor) -> Cooccurrence:
     """``G = Z^T T`` over each task's bridge rows."""
-    return Cooccurrence(scaled_bridge(problem, rows), take(binary_tags(problem), rows))
+    return Cooccurrence(scaled_bridge(problem, rows), take(bridge_tags(problem), rows))
 
 
 def _matrix(relation: str, data: str, problem: Problem) -> Matrix:
     if data == "bridge_target":
         return scale(problem.need_bridge().target, problem.scaling)
     if data == "bridge_source":
-        return binary_tags(problem)
+        return bridge_tags(problem)
     matrix = problem.corpus if data == "corpus" else problem.corpora.get(data)
     if matrix is None:
         known = listing(["cooccurrence", "bridge_target", "bridge_source", *problem.corpora], 9)

@@ -7,9 +7,11 @@ from torch import Tensor
 
 from htl.devices import block_budget, spans
 from htl.errors import InputError
-from htl.methods.base import Labelled
+from htl.methods.base import Labelled, check_pool
 from htl.methods.svm_dual import solve_dual
 from htl.sparse import Matrix, entrywise, inner_products, pack
+
+_MOST_LABELLED = 20_000
 
 
 @dataclass
@@ -38,6 +40,7 @@ def _pairs(ways: int, device: torch.device) -> Tensor:
 
 def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
     """Train with hinge loss, an unpenalised bias and LibSVM's C = ``cost``."""
+    check_pool(labelled, _MOST_LABELLED)
     labels, ways = labelled.labels, labelled.ways
     tasks, episodes, pool = labels.shape
     device = labels.device

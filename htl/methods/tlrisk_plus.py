@@ -1,5 +1,6 @@
 """TLRisk with a discriminative translator, weighed against the labels as far as it holds up."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -18,11 +19,12 @@ from htl.sparse import (
     reciprocal,
     row_sums,
     squared_lengths,
+    stored,
     take,
     unit_rows,
 )
 from htl.transfer.fusion import Hypothesis, Views
-from htl.transfer.regression import Readout, trust
+from htl.transfer.regression import BridgeRegression, Readout, trust
 from htl.translation.selection import membership
 
 _SHARPNESS = 2.0
@@ -65,14 +67,33 @@ class TLRiskPlus(FusedMethod):
         monitor().measure("bridge_trust", value.expand(len(tasks)))
         return value if self.uses("calibration") else torch.ones_like(value)
 
+    def _bridge_labels(
+        self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
+    ) -> Tensor:
+        """(l, classes): the source's scores of the bridge's rows, centred over the classes."""
+        sides, classes = unit_rows(take(problem.need_bridge().source, rows)), len(problem.classes)
+        if _is_words(source.documents):
+            words = _contrast(_profiles(source.documents, source.labels, classes))
+            show_translations(problem, tasks, words.T[tasks], None)
+            return sides @ words
+
+        def regressed() -> Tensor:
+            regression = BridgeRegression(
+                unit_rows(source.documents), self.uses("kernel"), self.seed
+            )
+            members = membership(source.labels, classes, torch.float64)
+            return _contrast(
+                regression.fit(members[None], regression.choose_ridge(members))[0](sides)[0]
+            )
+
+        return problem.derived(("bridge labels", self.uses("kernel"), self.seed), regressed)
+
     def _through_instances(
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
     ) -> Readout:
-        words = _contrast(_profiles(source.documents, source.labels, len(problem.classes)))
-        labels = (unit_rows(take(problem.need_bridge().source, rows)) @ words).double()
+        labels = self._bridge_labels(problem, source, rows, tasks).double()
         if not labels.any():
-            raise InputError("no word that tells the source's classes apart is in the bridge")
-        show_translations(problem, tasks, words.T[tasks], None)
+            raise InputError("nothing that tells the source's classes apart is in the bridge")
         labels = labels / labels.square().mean().sqrt()
         if self.uses("sharpening"):
             labels = (_SHARPNESS * labels).softmax(1)
@@ -100,6 +121,7 @@ class TLRiskPlus(FusedMethod):
     def _through_words(
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
     ) -> Readout:
+        problem.need_counts("a bridge of words")
         bridge, classes = problem.need_bridge(), len(problem.classes)
         targets, sources = (
             entrywise(take(bridge.target, rows), torch.sign),
@@ -130,6 +152,12 @@ class TLRiskPlus(FusedMethod):
         lengths = squared_lengths(weights.mT).mean(1).sqrt()
         weights = weights * (strength * _TRANSLATED_LENGTH * reciprocal(lengths))[:, None, None]
         return Readout(None, weights, weights.new_zeros(len(tasks), 1, tasks.shape[1]))
+
+
+def _is_words(documents: Matrix) -> bool:
+    """Whether rows are counts of a few features each, unlike topics, embeddings or histograms."""
+    values = stored(documents)
+    return bool((values >= 0).all() and values.count_nonzero() < math.prod(documents.shape) / 2)
 
 
 def _contrast(by_class: Tensor) -> Tensor:

@@ -71,7 +71,12 @@ def test_the_paper_preset(htl):
     assert components("+preset=paper", "method=htlic").images.words == 512
     assert components("+preset=paper", "method=tlrisk").images.words == 800
     assert components("+preset=paper", "+experiment=tlrisk_fig2", "method=orig").images.words == 800
-    htl("+preset=paper", "method=htlic", "data.classes=[dots,stripes]", "features.descriptor.keypoints=40")
+    htl(
+        "+preset=paper",
+        "method=htlic",
+        "data.classes=[dots,stripes]",
+        "features.descriptor.keypoints=40",
+    )
     assert results()["choices"]["features"] == "keypoint_sift"
     assert results()["config"]["method"]["start"] == "random"
     assert results()["accuracy"] > 0.6

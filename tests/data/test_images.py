@@ -13,7 +13,7 @@ GREY = np.add.outer(np.arange(32) * 3, np.arange(48) * 2).astype(np.uint8)
     ("name", "mode"),
     [("a.jpg", m) for m in ("L", "RGB", "CMYK")]
     + [("a.png", m) for m in ("L", "RGB", "RGBA", "P")]
-    + [("a.webp", "RGB"), ("a.gif", "L")],
+    + [("a.webp", "RGB"), ("a.gif", "L"), ("a.bmp", "RGB"), ("a.tif", "CMYK"), ("a.TIFF", "LA")],
 )
 def test_formats_and_colour_modes_give_the_same_picture(tmp_path, name, mode):
     Image.fromarray(GREY).convert(mode).save(tmp_path / name, quality=98)
@@ -47,3 +47,12 @@ def test_too_many_pixels_are_refused(tmp_path):
     Image.new("1", (10_000, images.MOST_PIXELS // 10_000 + 1)).save(tmp_path / "a.png")
     with pytest.raises(InputError, match="over the limit"):
         load_grey([tmp_path / "a.png"], 48)
+
+
+def test_transparency_is_white_and_a_large_jpeg_is_upright(tmp_path):
+    Image.new("RGBA", (8, 8)).save(tmp_path / "a.png")
+    np.testing.assert_allclose(load_grey([tmp_path / "a.png"], 8)[0], 1, atol=1e-6)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(GREY)).resize((960, 1440)).save(tmp_path / "a.jpg", exif=exif)
+    np.testing.assert_allclose(load_grey([tmp_path / "a.jpg"], 48)[0], GREY / 255, atol=0.02)

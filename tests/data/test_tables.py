@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from htl import InputError
-from htl.data import tables
+from htl.data import files
 from htl.data.tables import Table
 
 EXPECTED = [["NA", "Tor, Führung"], ["001", "zwei"]]
@@ -12,7 +12,7 @@ CLEAN = 'label,text\nNA,"Tor, Führung"\n001,zwei\n'
 
 def read(path, content, **options):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return [values for _, values in Table(path, **options).rows("label", "text")]
+    return [values for _, values in Table(path, options).rows("label", "text")]
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,8 @@ def read(path, content, **options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.encode("utf-16"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         "My export\n\n" + CLEAN + ",\n  \n",
         "sep=;\nLabel ;TEXT;\nNA;Tor, Führung;\n 001 ;zwei;",
         "id\ttext\tlabel\n1\tTor, Führung\tNA\n2\tzwei\t001\n",
@@ -31,7 +33,7 @@ def test_a_table_as_people_save_it(tmp_path, content):
     assert read(tmp_path / "a.csv", content) == EXPECTED
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "latin1"])
 def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
     with pytest.raises(InputError, match=r"not utf-8 text.*data\.encoding"):
         read(tmp_path / "a.csv", CLEAN.encode(encoding))
@@ -54,8 +56,8 @@ def test_gzipped_json_lines(tmp_path):
         ("a.csv", 'label,text\na,"b\nc,d\n', "line 2: bad quoting"),
         ("a.csv", "label,text\n,b", "line 2: the label is empty"),
         ("a.jsonl", '{"label": "a", "text": "b"},', "line 1: not one JSON object"),
-        ("a.jsonl", '{"label": "a"}', "with the keys"),
-        ("a.jsonl", '{"label": "a", "text": []}', "must hold text"),
+        ("a.jsonl", '{"label": "a"}', "there is no 'text'"),
+        ("a.jsonl", '{"label": "a", "text": {}}', "must hold text"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cannot read"),
     ],
 )
@@ -67,4 +69,4 @@ def test_a_bad_table_names_its_cause(tmp_path, name, content, cause):
 def test_a_long_text_is_read_and_an_endless_line_refused(tmp_path):
     assert len(read(tmp_path / "a.csv", "label,text\na," + "x" * 10**6)[0][1]) == 10**6
     with pytest.raises(InputError, match="over the limit"):
-        read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (tables.LONGEST_RECORD + 5), 1))
+        read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (files.LONGEST_RECORD + 5), 1))

@@ -1,6 +1,7 @@
 """With small networks of random weights, saved as the hub's are."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from htl import InputError
+from htl import InputError, fit_model, load_model
+from htl.data import Toy
 from htl.data.images import Photo
 from htl.features import Backbone
+from htl.methods import Orig
 
 from helpers import results
 
@@ -48,6 +51,18 @@ def test_timm_features_are_the_networks_and_follow_its_weights(tmp_path, toy_fol
         )
         (ours,) = Backbone(model=str(tmp_path / "model")).extract([[photo]], [], cache, CPU)
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
+
+
+def test_a_saved_model_carries_its_network(tmp_path, cache):
+    save_timm(tmp_path / "network", 0)
+    records = Toy(cache=cache).read(())
+    model = fit_model(
+        Orig(), records, images=Backbone(model=str(tmp_path / "network")), cache=cache
+    )
+    expected = model.predict(records.names[::20])
+    model.save(tmp_path / "model.pt")
+    shutil.rmtree(tmp_path / "network")
+    assert load_model(tmp_path / "model.pt").predict(records.names[::20]) == expected
 
 
 def test_a_transformers_signed_features_through_the_command(command, tmp_path):

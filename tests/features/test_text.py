@@ -81,7 +81,11 @@ def test_the_corpus_streams_to_a_binary_matrix(reader, tmp_path, monkeypatch):
     ("files", "cause"),
     [
         ({"bridge": "source,target\nball,Apfel"}, "target documents share no word"),
-        ({"bridge": "source,target\napple,Ball"}, "source documents share no word"),
+        ({"bridge": "source,target\nBall,ball\nTor,goal\nNetz,net"}, "swap=true"),
+        (
+            {"bridge": "source,target\napple,Ball"},
+            "source documents of 'sport', 'tech' share no word",
+        ),
     ],
 )
 def test_a_bridge_that_connects_nothing_is_refused(tmp_path, cache, files, cause):

@@ -8,7 +8,7 @@ from htl import Bridge, InputError, Protocol, controls, evaluate
 from htl.factorization import Huber, Logistic
 from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskPlus
 from htl.methods.aplsa import em_step
-from htl.methods.htlic_relations import binary_tags
+from htl.methods.htlic_relations import bridge_tags
 from htl.problem import scale
 from htl.sparse import dense, distributions, unit_rows
 
@@ -51,7 +51,9 @@ def test_across_languages_a_shuffled_dictionary_is_found_out(news):
 def test_tlrisk_plus_needs_no_label_with_any_bridge(kind):
     problem, labels = small_problem(kind)
     if kind == "dictionary":
-        problem = replace(problem, bridge=Bridge(torch.eye(14).double(), torch.eye(14, 18).double(), kind))
+        problem = replace(
+            problem, bridge=Bridge(torch.eye(14).double(), torch.eye(14, 18).double(), kind)
+        )
     assert evaluate(TLRiskPlus(), problem, labels, Protocol(shots=0, repeats=1)).accuracy > 0.7
 
 
@@ -111,7 +113,7 @@ def test_signed_features_work_or_are_refused(method):
 
 def test_cca_solves_the_regularised_eigenproblem():
     problem, _ = small_problem()
-    x, y = scale(problem.bridge.target, "sqrt"), dense(unit_rows(binary_tags(problem)))
+    x, y = scale(problem.bridge.target, "sqrt"), dense(unit_rows(bridge_tags(problem)))
     x, y = x - x.mean(0), y - y.mean(0)
     xx, yy = (m.T @ m + 3 * m.square().sum() / m.shape[1] * torch.eye(m.shape[1]) for m in (x, y))
     operator = torch.linalg.solve(xx, x.T @ y @ torch.linalg.solve(yy, y.T @ x))

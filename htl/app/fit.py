@@ -1,0 +1,57 @@
+"""The ``htl-fit`` command."""
+
+import sys
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from htl.app.launch import launch
+from htl.app.markup import one_line
+from htl.errors import InputError
+
+
+def fit(config: DictConfig) -> None:
+    try:
+        _fit(config)
+    except InputError as error:
+        sys.exit(f"htl-fit: error: {one_line(str(error))}")
+
+
+def _fit(config: DictConfig) -> None:
+    from htl.app.components import build_components, resolve
+    from htl.app.console import Console, describe_data
+    from htl.app.provenance import versions
+    from htl.models import fit_model
+    from htl.problem import Problem
+
+    settings = resolve(config)
+    parts, output = build_components(settings), Path(str(settings["output"]))
+    if output.is_dir():
+        raise InputError(f"output is {output}, which is a folder")
+
+    def described(problem: Problem) -> Problem:
+        print(describe_data(problem, records), flush=True)
+        return parts.control(problem, settings["seed"]).sampled(parts.sample)
+
+    with Console().listening():
+        records = parts.data.read(parts.method.roles)
+        model = fit_model(
+            parts.method,
+            records,
+            device=settings["device"],
+            changes=[described],
+            images=parts.images,
+            text=parts.text,
+            cache=parts.cache,
+        )
+    model.settings = {
+        "config": settings,
+        "versions": versions(),
+        "data_fingerprint": records.fingerprint,
+    }
+    model.save(output)
+    print(f"Wrote {output}")
+
+
+def main() -> None:
+    launch("htl-fit", fit, "fit")
