@@ -1,14 +1,16 @@
 """Problems with one kind of meaning taken out. A gain that survives did not come from it."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from htl.corpus import Corpus, with_columns_in_order
 from htl.devices import uniform
 from htl.errors import InputError
 from htl.problem import Problem
-from htl.sparse import Matrix, scale_columns, take
+from htl.sparse import scale_columns, take
 
 
 def _permutation(count: int, seed: int, problem: Problem) -> Tensor:
@@ -33,17 +35,16 @@ def shuffle_tags(problem: Problem, seed: int = 0) -> Problem:
 def shuffle_documents(problem: Problem, seed: int = 0) -> Problem:
     """Each tag gets another tag's documents."""
 
-    def shuffled(corpus: Matrix) -> Matrix:
-        return take(corpus.mT, _permutation(corpus.shape[1], seed, problem)).mT
+    def shuffled(corpus: Corpus) -> Corpus:
+        return with_columns_in_order(corpus, _permutation(corpus.shape[1], seed, problem))
 
     return problem.with_corpora(shuffled)
 
 
 def no_documents(problem: Problem, seed: int = 0) -> Problem:
     """Each corpus becomes one empty document. Labelled source documents stay."""
-    return problem.with_corpora(
-        lambda corpus: take(corpus, torch.full((1,), -1, device=problem.device))
-    )
+    like: Any = {"dtype": problem.target.dtype, "device": problem.device}
+    return problem.with_corpora(lambda corpus: torch.zeros(1, corpus.shape[1], **like))
 
 
 def drop_class_keywords(problem: Problem, seed: int = 0) -> Problem:

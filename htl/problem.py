@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 import torch
 from torch import Tensor
 
+from htl.corpus import Corpus, Gram, as_corpus
 from htl.errors import InputError, check_choice, listing
 from htl.sampling import Sample
 from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, stored, unit_rows
@@ -95,13 +96,13 @@ class Problem:
     """(n, d), the instances to classify."""
     bridge: Bridge | None = None
     source: Source | None = None
-    corpus: Matrix | None = None
+    corpus: Corpus | None = None
     """(k, h), unlabelled documents over the bridge's source features, HTLIC's F."""
     scaling: Scaling = "sqrt"
     source_words: Sequence[str] = ()
     """The names of the source features, for showing what was learned."""
     target_words: Sequence[str] = ()
-    corpora: Mapping[str, Matrix] = field(default_factory=dict)
+    corpora: Mapping[str, Corpus] = field(default_factory=dict)
     """Further corpora by name."""
     sample: Sample = field(default_factory=Sample)
     """Which of a task's bridge rows it gets. Set it with `sampled`."""
@@ -109,7 +110,7 @@ class Problem:
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, get_args(Scaling))
         self.target = as_matrix(self.target)
-        self.corpus = None if self.corpus is None else as_matrix(self.corpus)
+        self.corpus = None if self.corpus is None else as_corpus(self.corpus)
         self._check("target", self.target)
         words = None
         if self.bridge is not None:
@@ -124,12 +125,12 @@ class Problem:
             self.check_labels("source.labels", self.source.labels, self.source.documents.shape[0])
         if self.corpus is not None:
             self._check("corpus", self.corpus, width=words)
-        self.corpora = {name: as_matrix(matrix) for name, matrix in self.corpora.items()}
+        self.corpora = {name: as_corpus(matrix) for name, matrix in self.corpora.items()}
         for name, matrix in self.corpora.items():
             self._check(f"corpora.{name}", matrix, width=words)
 
     def _check(
-        self, name: str, matrix: Matrix, height: int | None = None, width: int | None = None
+        self, name: str, matrix: Corpus, height: int | None = None, width: int | None = None
     ) -> None:
         shape = tuple(matrix.shape)
         if len(shape) != 2 or 0 in shape or shape != (height or shape[0], width or shape[1]):
@@ -139,6 +140,8 @@ class Problem:
             raise InputError(f"{name} holds {matrix.dtype}, where float32 or float64 is needed")
         if (matrix.device, matrix.dtype) != (self.device, self.target.dtype):
             raise InputError(f"{name} differs from the target in its device or dtype")
+        if isinstance(matrix, Gram):
+            return
         if not stored(matrix).isfinite().all():
             raise InputError(f"{name} holds an infinite or NaN value")
         if self.scaling == "sqrt" and name.endswith("target") and (stored(matrix) < 0).any():
@@ -165,7 +168,7 @@ class Problem:
 
         return moved(self)
 
-    def with_corpora(self, change: Callable[[Matrix], Matrix]) -> "Problem":
+    def with_corpora(self, change: Callable[[Corpus], Corpus]) -> "Problem":
         corpus = None if self.corpus is None else change(self.corpus)
         return replace(self, corpus=corpus, corpora={k: change(v) for k, v in self.corpora.items()})
 

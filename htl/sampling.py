@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from htl.corpus import Corpus, documents_of
 from htl.devices import uniform
 from htl.errors import InputError, check_integer, check_number, check_seed
-from htl.sparse import Matrix, take
+from htl.sparse import take
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +30,11 @@ class Sample:
         check_number("irrelevant", self.irrelevant, 0, 1)
         check_seed(self.seed)
 
-    def of_corpus(self, corpus: Matrix) -> Matrix:
+    def of_corpus(self, corpus: Corpus) -> Corpus:
         if self.documents is None or self.documents >= corpus.shape[0]:
             return corpus
         lots = uniform(corpus.shape[:1], self.seed, "documents", device=corpus.device)
-        return take(corpus, lots.argsort()[: self.documents].sort().values)
+        return take(documents_of(corpus), lots.argsort()[: self.documents].sort().values)
 
     def of_bridge(self, relevant: Tensor) -> Tensor:
         """From the rows that each task would use, (tasks, l), to the rows that it does use."""

@@ -31,10 +31,14 @@ class Sparse:
     def from_entries(
         cls, rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]
     ) -> Sparse:
-        """From entries in any order, no two in one place. ``rows`` counts through the stack."""
-        order = torch.argsort(rows * shape[-1] + columns)
-        counts = torch.bincount(rows, minlength=math.prod(shape[:-1]))
-        return cls(_offsets(counts), columns[order], values[order], shape)
+        """From entries whose columns rise within each row. ``rows`` counts through the stack."""
+        height = math.prod(shape[:-1])
+        # Integers are sorted by radix, in a pass for each byte.
+        order = torch.argsort(rows.to(torch.int16 if height < 2**15 else torch.int32), stable=True)
+        counts = torch.bincount(rows, minlength=height)
+        return cls(
+            _offsets(counts), columns.index_select(0, order), values.index_select(0, order), shape
+        )
 
     @classmethod
     def from_tensor(cls, matrix: Tensor) -> Sparse:
@@ -80,6 +84,8 @@ class Sparse:
     def mT(self) -> Sparse:
         *stack, height, width = self.shape
         shape = (*stack, width, height)
+        if not stack:
+            return Sparse.from_entries(self.columns, self.rows, self.values, shape)
         return Sparse.from_entries(self._diagonal_columns, self.rows % height, self.values, shape)
 
     @cached_property

@@ -59,6 +59,10 @@ class Components:
     ignored: list[str]
     """The keys and groups that have no effect on this run."""
 
+    @property
+    def summarise(self) -> bool:
+        return not self.method.needs_documents and self.sample.documents is None
+
 
 def resolve(config: DictConfig) -> Settings:
     """The config as plain values."""

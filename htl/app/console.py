@@ -9,11 +9,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from htl.app.markup import one_line
+from htl.corpus import Corpus, Gram
 from htl.data import Records
 from htl.evaluation import Evaluation, Protocol
 from htl.monitor import Monitor
 from htl.problem import Problem, holds_target_instances
-from htl.sparse import Matrix
 
 
 class Console(Monitor):
@@ -37,6 +37,8 @@ def describe_data(problem: Problem, records: Records[Any]) -> str:
     bridge, source, (count, width) = problem.bridge, problem.source, problem.target.shape
     parts = [f"{count:,} target instances in {len(problem.classes)} classes"]
     columns = {"target": records.class_sizes}
+    if records.training is not None:
+        parts = [f"{records.training:,} training and {count - records.training:,} test instances"]
     overlaps = [f"{width:,} target features"]
     if bridge is not None:
         parts.append(f"{bridge.target.shape[0]:,} bridge rows")
@@ -62,7 +64,8 @@ def describe_data(problem: Problem, records: Records[Any]) -> str:
     return "\n".join([f"Read {', '.join(parts)}.", f"{'; '.join(overlaps)}.", *table])
 
 
-def _used(matrix: Matrix) -> int:
+def _used(matrix: Corpus) -> int:
+    matrix = matrix.matrix if isinstance(matrix, Gram) else matrix
     used = matrix.any(0) if isinstance(matrix, Tensor) else matrix.columns.bincount()
     return int(used.count_nonzero())
 

@@ -13,6 +13,8 @@ from htl.app.predictions import prediction_writer
 from htl.app.recorder import Recorder
 from htl.app.results import EPISODES, PREDICTIONS, task_name, write_csv
 from htl.data import Records
+from htl.distributed import ranks
+from htl.errors import InputError
 from htl.evaluation import Evaluation, evaluate
 from htl.monitor import Monitor
 
@@ -28,6 +30,8 @@ def run_experiment(
     """Returns the run's part of ``results.json``."""
     method, protocol = parts.method, parts.protocol
     validation = protocol.validation(records.classes)
+    if parts.log.predictions and ranks() > 1:
+        raise InputError("log.predictions needs a single process")
     with recorder.stage("features"):
         problem, labels = load_problem(records, parts, device, recorder)
         problem = parts.control(problem, protocol.seed).sampled(parts.sample)
@@ -47,17 +51,17 @@ def run_experiment(
         with recorder.stage("validation"), Monitor().listening():
             validation_accuracy = evaluate(method, problem, labels, validation).accuracy
 
-    baseline = rows.get("orig")
+    baseline, diagnostics = rows.get("orig"), recorder.diagnostics()
     _write_episodes(folder, result, baseline)
     table = console.accuracy_table(rows, protocol, str(device))
-    print(*console.describe_diagnostics(recorder.diagnostics), "", table, sep="\n")
+    print(*console.describe_diagnostics(diagnostics), "", table, sep="\n")
     print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
     return {
         "accuracy": result.accuracy,
         "accuracy_std": result.accuracy_std,
         "orig_accuracy": baseline and baseline.accuracy,
         "validation_accuracy": validation_accuracy,
-        "diagnostics": recorder.diagnostics,
+        "diagnostics": diagnostics,
         "repeats": protocol.repeats,
         "tasks": result.tasks,
         "curves": recorder.kept_curves,

@@ -21,13 +21,16 @@ def _fit(config: DictConfig) -> None:
     from htl.app.components import build_components, resolve
     from htl.app.console import Console, describe_data
     from htl.app.provenance import versions
-    from htl.models import fit_model
+    from htl.models import fit_model, load_model
     from htl.problem import Problem
 
     settings = resolve(config)
     parts, output = build_components(settings), Path(str(settings["output"]))
-    if output.is_dir():
-        raise InputError(f"output is {output}, which is a folder")
+    if output.exists() and output.stat().st_size:
+        try:
+            load_model(output, "cpu")
+        except InputError as error:
+            raise InputError(f"output is {output}, which exists and is not a model") from error
 
     def described(problem: Problem) -> Problem:
         print(describe_data(problem, records), flush=True)
@@ -43,6 +46,7 @@ def _fit(config: DictConfig) -> None:
             images=parts.images,
             text=parts.text,
             cache=parts.cache,
+            summarise=parts.summarise,
         )
     model.settings = {
         "config": settings,

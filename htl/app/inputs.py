@@ -8,11 +8,9 @@ from htl.data.arrays import read_matrix
 from htl.data.files import TextFile, kind_of
 from htl.data.folders import images_under, is_image
 from htl.data.photos import image_path, open_photos
-from htl.data.tables import Table
+from htl.data.tables import TABLE_FILES, Table
 from htl.errors import InputError
 from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
-
-_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 
 
 def read_inputs(
@@ -34,9 +32,11 @@ def read_inputs(
 
 
 def _texts(path: Path, options: Mapping[str, Any]) -> list[tuple[str, str]]:
-    if not path.is_dir() and kind_of(path) not in _TABLES:
+    if is_image(path):
+        raise InputError(f"{path} is an image, and this model takes text")
+    if not path.is_dir() and kind_of(path) not in TABLE_FILES:
         return [(str(path), TextFile(path, options["encoding"]).whole())]
-    table = Table(path, {"encoding": options["encoding"]} if path.is_dir() else options)
+    table = Table(path, options)
     return [(place, text) for place, (text,) in table.rows("text", may_be_empty=["text"])]
 
 
@@ -45,7 +45,7 @@ def _images(path: Path, options: Mapping[str, Any]) -> list[tuple[Path, str]]:
         if not (found := [(file, "") for file in images_under(path)]):
             raise InputError(f"{path} holds no image")
         return found
-    if is_image(path) or kind_of(path) not in _TABLES:
+    if is_image(path) or kind_of(path) not in TABLE_FILES:
         return [(path, "")]
     table = Table(path, options)
     return [(image_path(table, name), place) for place, (name,) in table.rows("image")]

@@ -1,6 +1,7 @@
 """One job of Hydra's: its folder, its device, and what it leaves when it ends or fails."""
 
 import math
+import os
 import sys
 import time
 import traceback
@@ -14,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from htl import distributed
 from htl.app import board
 from htl.app.arguments import override_values, plain_key
 from htl.app.components import build_components, resolve
@@ -85,7 +87,12 @@ class Job:
         found, recorder = self.results, self.recorder
         found["config"] = settings = resolve(self.config)
         parts = build_components(settings)
-        recorder.device = device = job_device(str(settings["device"]), found["job"], self.parallel)
+        distributed.join()
+        shared = distributed.ranks() > 1
+        number = int(os.environ["LOCAL_RANK"]) if shared else found["job"]
+        recorder.device = device = job_device(
+            str(settings["device"]), number, self.parallel or shared
+        )
         check_fits(parts.method, parts.protocol)
         with recorder.stage("read"):
             records = parts.data.read(parts.method.roles)
@@ -99,7 +106,11 @@ class Job:
         found["key"] = run_key(
             settings, [records.fingerprint, parts.images.fingerprint], device.type
         )
-        if self.in_sweep and (earlier := self._finished_before()).get("key") == found["key"]:
+        if (
+            self.in_sweep
+            and (earlier := distributed.from_first(self._finished_before)).get("key")
+            == found["key"]
+        ):
             print("Finished before, with the same config, data and code.\n")
             self.results = earlier | {key: found[key] for key in ("job", "swept", "overrides")}
             write_results(self.folder, self.results)
@@ -154,6 +165,7 @@ class Job:
         path = self.folder / TRACEBACK
         path.write_text(traceback.format_exc(), encoding="utf-8", errors="backslashreplace")
         print(f"htl: error: {cause}" + ("" if is_input else f" (see {path})"), file=sys.stderr)
-        if not self.in_sweep:
+        # After a crash of its own, a rank is out of step with the others.
+        if not self.in_sweep or (distributed.ranks() > 1 and not is_input):
             sys.exit(1)
         return math.nan

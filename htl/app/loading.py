@@ -27,6 +27,7 @@ def load_problem(
         parts.text,
         parts.cache,
         device,
+        parts.summarise,
     )
     if key in _loaded:
         problem, labels, notes = _loaded.pop(key)
@@ -37,7 +38,12 @@ def load_problem(
             del _loaded[next(iter(_loaded))]
         earlier = len(recorder.notes)
         problem, labels = build_problem(
-            records, images=parts.images, text=parts.text, device=device, cache=parts.cache
+            records,
+            images=parts.images,
+            text=parts.text,
+            device=device,
+            cache=parts.cache,
+            summarise=parts.summarise,
         )
         notes = recorder.notes[earlier:]
         print(describe_data(problem, records), flush=True)

@@ -1,5 +1,11 @@
 """The ``htl`` command."""
 
+import io
+import os
+import sys
+from contextlib import redirect_stdout
+from tempfile import TemporaryDirectory
+
 from omegaconf import DictConfig, OmegaConf
 
 from htl.app.launch import launch
@@ -17,4 +23,10 @@ def job(config: DictConfig) -> float | None:
 
 
 def main() -> None:
-    launch("htl", job, "config")
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
+        launch("htl", job, "config")
+        return
+    # Under torchrun the first rank speaks and writes for all.
+    with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        sys.argv += [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
+        launch("htl", job, "config")

@@ -19,6 +19,10 @@ def _predictions(options: argparse.Namespace) -> str:
     output = options.output and options.output.resolve()
     if output in [path.resolve() for path in [options.model, *options.paths]]:
         raise InputError(f"--output {options.output} is also an input")
+    if output and output.is_file():
+        with output.open("rb") as file:
+            if file.read(18) not in (b"", b"input,label,score_"):
+                raise InputError(f"--output {options.output} exists, and holds no predictions")
     model = load_model(options.model, options.device)
     named = dict.fromkeys(("text", "image"), options.column) if options.column else {}
     reading = Table(Path(), {"encoding": options.encoding, **named}).options
@@ -55,6 +59,9 @@ def main() -> None:
             write_whole(options.output, text)
             return
     except (InputError, OSError) as error:
-        sys.exit(f"htl-predict: error: {one_line(str(error))}")
+        cause = (
+            str(error).replace("data.encoding", "--encoding").replace("data.options", "--column")
+        )
+        sys.exit(f"htl-predict: error: {one_line(cause)}")
     with suppress(BrokenPipeError):
         print(text, end="", flush=True)

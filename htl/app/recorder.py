@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from htl.app.board import photo_grid, word_table
 from htl.app.console import Console
 from htl.app.results import CHECKPOINTS
 from htl.data.images import Photo
+from htl.distributed import from_each
 from htl.monitor import CurveWriter
 
 
@@ -46,10 +48,12 @@ class Recorder(Console):
         if "writer" in vars(self):
             self.writer.close()
 
-    @property
     def diagnostics(self) -> dict[str, float]:
-        """Each measure's mean over tasks."""
-        return {name: float(torch.cat(v).double().mean()) for name, v in self._measures.items()}
+        """Each measure's mean over the tasks of all ranks."""
+        own = {name: torch.cat(parts).double().tolist() for name, parts in self._measures.items()}
+        everyone = from_each(lambda: own)
+        names = dict.fromkeys(name for each in everyone for name in each)
+        return {name: fmean(v for each in everyone for v in each.get(name, ())) for name in names}
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -75,7 +75,8 @@ def read_delimited(
     with _long_fields():
         if all(map(str.isdecimal, columns)):
             if not (dialect := _dialect(top, least := max(map(int, columns)), quote)):
-                raise InputError(f"{file.path} needs rows of one width, of {least} or more")
+                cause = f"needs the same {least} or more fields in every row"
+                raise InputError(f"{file.path} {cause}")
             (separator, quote, width), skipped = dialect, 0
             header = [str(number) for number in range(1, width + 1)]
         elif found := find_header(top, columns):

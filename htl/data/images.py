@@ -71,7 +71,9 @@ def _with_torchvision(path: Path) -> Tensor:
 def _with_pillow(image: Image.Image) -> Tensor:
     if image.mode.startswith(("I", "F")):  # grey, of more than 8 bits
         values = torch.from_numpy(np.array(image, np.float32)).nan_to_num().clamp_min(0)
-        white = max(float(values.max()), 1 if image.mode == "F" else 65_535)
+        # Cameras often fill only 10, 12 or 14 of the 16 bits.
+        most = float(values.max())
+        white = max(most, 1) if image.mode == "F" else max(255, 2 ** int(most).bit_length() - 1)
         return (values * (255 / white))[None, None]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -14,6 +14,7 @@ from htl.data.files import LONGEST_RECORD, TextFile, file_digest, files_under, k
 from htl.errors import InputError, SettingError, check_choice, listing
 
 COLUMNS = ("label", "text", "image", "source", "target", "weight", "keywords")
+TABLE_FILES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 OPTIONS = (*COLUMNS, "encoding", "quote", "images", "swap")
 
 Row = tuple[str, list[str]]
@@ -46,6 +47,13 @@ class Table:
             return [(str(f.relative_to(self.path)), file_digest(f)) for f in files], self.options
         return file_digest(self.path), self.path.suffixes[-2:], self.options
 
+    def parts(self) -> list["Table"]:
+        """Itself; or for a folder of nothing but tables, each of them."""
+        files = list(files_under(self.path)) if self.path.is_dir() else []
+        if files and all(kind_of(file) in TABLE_FILES for file in files):
+            return [Table(file, self.options) for file in files]
+        return [self]
+
     def _names(self, column: str) -> list[str]:
         given = self.options.get(column, column)
         return [
@@ -63,7 +71,7 @@ class Table:
         if kind != ".csv" and not is_named and not find_header(top, columns):
             first = next((line for line in top if line.strip() and line[0] != "#"), "")
             if "source" in columns:
-                return "ding" if " :: " in first else "word list"
+                return "ding" if "::" in first else "word list"
             if formats.CAPTION_LINE.match(first):
                 return "captions"
         return "delimited"
@@ -91,6 +99,10 @@ class Table:
         self, *columns: str, may_be_empty: Sequence[str] = (), optional: Sequence[str] = ()
     ) -> Iterator[Row]:
         """Streams the columns, then the optional ones, as text without surrounding space."""
+        if (parts := self.parts()) != [self]:
+            for part in parts:
+                yield from part.rows(*columns, may_be_empty=may_be_empty, optional=optional)
+            return
         required = [*columns, *(column for column in optional if column in self.options)]
         names = {column: self._names(column) for column in [*columns, *optional]}
         unit = "line" if kind_of(self.path) not in (".json", ".parquet") else "row"

@@ -1,7 +1,7 @@
 """Running a method on episodes, in batches that fit memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from htl.devices import memory_budget, spans
+from htl.distributed import shared_rows
 from htl.errors import InputError
 from htl.evaluation.episodes import Episodes, Protocol
+from htl.evaluation.tasks import Task
 from htl.methods.base import Labelled, Method, watcher
 from htl.monitor import monitor
 from htl.problem import Problem
@@ -68,23 +70,31 @@ def evaluate(
     instances = sum(sorted(sizes)[-ways:])
     cost = method.footprint(problem, instances, ways)
     cost += protocol.repeats * _episode_cost(problem, instances, ways)
-    accuracies = []
-    with monitor().progress(f"{type(method).__name__} tasks", len(tasks)) as advance:
-        for span in spans(len(tasks), cost, memory_budget(problem.device)):
-            batch = torch.tensor(tasks[span], device=problem.device)
-            episodes = protocol.draw(problem.classes, labels, batch)
-            if method.cross_validation:
-                predictions = _cross_validate(method, problem, episodes, protocol)
-            else:
-                with _watching(method, problem, episodes) if by_iteration else nullcontext():
-                    predictions = predict(method, problem, episodes)
-            if on_predictions is not None:
-                on_predictions(episodes, predictions.expand_as(episodes.training))
-            monitor().measure("one_answer_share", _gives_one_answer(episodes, predictions))
-            accuracies.append(_accuracies(episodes, predictions))
-            advance(len(batch))
+
+    def batch_accuracies(batch: Sequence[Task]) -> Tensor:
+        episodes = protocol.draw(
+            problem.classes, labels, torch.tensor(batch, device=problem.device)
+        )
+        if method.cross_validation:
+            predictions = _cross_validate(method, problem, episodes, protocol)
+        else:
+            with _watching(method, problem, episodes) if by_iteration else nullcontext():
+                predictions = predict(method, problem, episodes)
+        if on_predictions is not None:
+            on_predictions(episodes, predictions.expand_as(episodes.training))
+        monitor().measure("one_answer_share", _gives_one_answer(episodes, predictions))
+        return _accuracies(episodes, predictions)
+
+    def accuracies(own: Sequence[Task]) -> Tensor:
+        found = []
+        with monitor().progress(f"{type(method).__name__} tasks", len(own)) as advance:
+            for span in spans(len(own), cost, memory_budget(problem.device)):
+                found.append(batch_accuracies(own[span]))
+                advance(len(found[-1]))
+        return torch.cat(found)
+
     names = [tuple(problem.classes[position] for position in task) for task in tasks]
-    return Evaluation(names, torch.cat(accuracies))
+    return Evaluation(names, shared_rows(accuracies, tasks, problem.device))
 
 
 def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from htl.corpus import Gram
 from htl.errors import InputError, check_integer, listing
 from htl.factorization.blocks import Block, PlainBlock, QuadraticBlock
 from htl.factorization.entrywise import RelationLoss
@@ -78,7 +79,9 @@ class Factorization(nn.Module):
         heights = {r.operator.shape[1 if name == r.rows else 2] for r in self.relations_of(name)}
         heights |= set() if fixed is None else {fixed.shape[-2]}
         if len(heights) != 1:
-            raise InputError(f"the relations give the factor {name} the heights {sorted(heights)}")
+            raise InputError(
+                f"the matrices that share the factor {name} differ in size: {sorted(heights)}"
+            )
         return self.tasks, heights.pop(), self.rank
 
     def _ones(self, name: str) -> Tensor:
@@ -97,7 +100,8 @@ class Factorization(nn.Module):
         shape, options, relations = self._shape(name), self.options[name], self.relations_of(name)
         if self.reduced and name in self.updated and self.is_quadratic(name) and options.penalty:
             only, *others = relations
-            if not others and name == only.rows and shape[1] > only.operator.shape[2]:
+            is_tall = shape[1] > only.operator.shape[2] or isinstance(only.matrix, Gram)
+            if not others and name == only.rows and is_tall:
                 return SpannedFactor(self.tasks, only.operator, self.rank)
         factor = Factor(shape, self.relations[0].operator)
         if options.fixed is not None:

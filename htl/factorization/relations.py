@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from htl.corpus import Corpus, Gram, documents_of
 from htl.devices import block_budget, memory_budget, spans
 from htl.errors import InputError, check_number
 from htl.factorization.losses import Squared, is_squared
@@ -21,7 +22,7 @@ from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_lengths, s
 class Operator(ABC):
     """A matrix (tasks or 1, rows, columns) that is read through products."""
 
-    def __init__(self, shape: tuple[int, int, int], like: Matrix) -> None:
+    def __init__(self, shape: tuple[int, int, int], like: Corpus) -> None:
         self.shape, self.dtype, self.device = shape, like.dtype, like.device
 
     @abstractmethod
@@ -75,13 +76,43 @@ class Stored(Operator):
             and width <= 20 * tasks * rank
             and width**2 <= min(memory_budget(self.device), 16 * len(matrix.values))
         ):
-            product = linear(factor.mT.flatten(0, 1), matrix.column_gram)
-            return product.unflatten(0, (tasks, rank)).mT.contiguous()
+            return _symmetric_times(matrix.column_gram, factor)
         return super().gram_times(factor)
 
     @cached_property
     def squared_norm(self) -> Tensor:
         return squared_lengths(self.matrix).sum(-1, dtype=torch.float64).reshape(-1)
+
+
+class Summarised(Operator):
+    """A matrix that is known only by its Gram matrix, which serves the squared loss."""
+
+    def __init__(self, gram: Gram) -> None:
+        self.gram = gram
+        super().__init__((1, *gram.shape), gram)
+
+    @property
+    def entries(self) -> Matrix:
+        return documents_of(self.gram)
+
+    def times(self, factor: Tensor) -> Tensor:
+        return self.entries @ factor
+
+    def transposed_times(self, factor: Tensor) -> Tensor:
+        return self.entries.mT @ factor
+
+    def gram_times(self, factor: Tensor) -> Tensor:
+        return _symmetric_times(self.gram.matrix, factor)
+
+    @property
+    def squared_norm(self) -> Tensor:
+        return self.gram.matrix.diagonal().sum(0, keepdim=True, dtype=torch.float64)
+
+
+def _symmetric_times(matrix: Tensor, factor: Tensor) -> Tensor:
+    """All tasks' products with one matrix, as one multiplication."""
+    product = linear(factor.mT.flatten(0, 1), matrix)
+    return product.unflatten(0, (len(factor), -1)).mT.contiguous()
 
 
 class Cooccurrence(Operator):
@@ -120,7 +151,7 @@ class Relation:
     name: str
     rows: str
     columns: str
-    matrix: Operator | Matrix
+    matrix: Operator | Corpus
     """Dense or sparse: (rows, columns) for all tasks, or (tasks, rows, columns)."""
     weight: float = 1.0
     loss: nn.Module = field(default_factory=Squared)
@@ -146,11 +177,13 @@ class Relation:
             except ValueError as error:
                 kind = type(loss).__name__
                 raise InputError(
-                    f"{kind} does not fit the relation {self.name}: {error}"
+                    f"{kind} does not fit the relation {self.name}: {error} (F.loss= sets one relation's loss)"
                 ) from error
 
     @cached_property
     def operator(self) -> Operator:
+        if isinstance(self.matrix, Gram):
+            return Summarised(self.matrix)
         return self.matrix if isinstance(self.matrix, Operator) else Stored(self.matrix)
 
     @property

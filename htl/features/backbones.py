@@ -14,6 +14,7 @@ from htl.cache import Cache, code_version
 from htl.data.files import file_digest
 from htl.data.images import Photo, load_squares
 from htl.devices import reproducible, spans
+from htl.distributed import shared_rows
 from htl.errors import InputError, check_choice
 from htl.monitor import monitor
 from htl.problem import Scaling
@@ -121,9 +122,9 @@ class Backbone:
 
         def features(photos: Sequence[Photo]) -> Tensor:
             key = settings, [photo.digest for photo in photos]
-            return cache.fetch("embeddings", key, lambda: self.embed(photos, device)).to(device)
+            return cache.fetch("embeddings", key, lambda: self.embed(photos, device))
 
-        return [features(photos) for photos in groups]
+        return [shared_rows(features, photos, device) for photos in groups]
 
     @torch.no_grad()
     def embed(self, photos: Sequence[Photo], device: torch.device) -> Tensor:

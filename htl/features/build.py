@@ -35,8 +35,13 @@ def build_problem(
     text: TextFeatures | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
+    summarise: bool = False,
 ) -> tuple[Problem, Tensor]:
-    """The problem, with the roles that were read, and apart from it the target's labels (n,)."""
+    """The problem, with the roles that were read, and apart from it the target's labels (n,).
+
+    Args:
+        summarise: whether a large corpus may become its Gram matrix; see `Method.needs_documents`.
+    """
     images, text = images or VisualWords(), text or TextFeatures()
     device, cache = choose_device(device), cache or Cache()
     if records.precomputed is not None:
@@ -57,9 +62,10 @@ def build_problem(
         stems = set(reader.analyzer.count([w for group in records.keywords for w in group]).words)
         keywords = torch.tensor([word in stems for word in vocabulary], device=device)
         if records.corpus is not None:
-            corpus = reader.occurrences(records.corpus, vocabulary)
+            corpus = reader.occurrences(records.corpus, vocabulary, summarise)
     corpora = {
-        name: reader.occurrences(table, vocabulary) for name, table in records.corpora.items()
+        name: reader.occurrences(table, vocabulary, summarise)
+        for name, table in records.corpora.items()
     }
     source = (
         _labelled_source(records, vocabulary, target_words, text, reader)
@@ -173,6 +179,15 @@ def _documents(
     records: Records[str], text: TextFeatures, reader: Reader
 ) -> tuple[list[str], Sequence[Matrix]]:
     """The target's vocabulary, and over it the target and, where a method reads it, Z."""
+    some = records.target[:: 1 + len(records.target) // 200]
+    own, foreign = (
+        Analyzer(str(name)).stop_word_count(some)
+        for name in (records.target_language, records.source_language)
+    )
+    if own and foreign > 5 * own + 50:
+        raise InputError(
+            f"the target reads as {records.source_language}, and data.target_language is {records.target_language}"
+        )
     featurizer = _text_featurizer(records, text, reader)
     vocabulary = featurizer.vocabulary
     target = featurizer.weigh(reader.count(records.target).over(vocabulary))

@@ -1,14 +1,17 @@
 """Counts of stems for each role that holds text, through the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from htl.cache import Cache, code_version
+from htl.corpus import Corpus, Gram, joined
 from htl.data.tables import Table
+from htl.distributed import from_each, own_part, rank, ranks
 from htl.errors import InputError
 from htl.features.words import Analyzer, Counts
 from htl.monitor import monitor
@@ -19,6 +22,21 @@ _CHARACTERS_AT_ONCE = 2**24
 
 def binary(counts: Sparse) -> Sparse:
     return counts.with_values(torch.ones_like(counts.values))
+
+
+def _batches(tables: Sequence[Table]) -> Iterator[list[str]]:
+    texts: list[str] = []
+    size = 0
+    with monitor().progress("Corpus, documents", None) as advance:
+        for _, (text,) in chain.from_iterable(
+            t.rows("text", may_be_empty=["text"]) for t in tables
+        ):
+            texts.append(text)
+            if (size := size + len(text) + 50) > _CHARACTERS_AT_ONCE:
+                yield texts
+                advance(len(texts))
+                texts, size = [], 0
+        yield texts
 
 
 @dataclass
@@ -40,27 +58,37 @@ class Reader:
         words, parts = self.cache.fetch("words", self._key(texts), build)
         return Counts(words, Sparse(*parts).to(self.device))
 
-    def occurrences(self, corpus: Table, vocabulary: Sequence[str]) -> Sparse:
-        """HTLIC's F: which documents hold which words. The file is streamed."""
+    def occurrences(
+        self, corpus: Table, vocabulary: Sequence[str], summarise: bool = False
+    ) -> Corpus:
+        """HTLIC's F: which documents hold which words. The files are streamed.
+
+        Args:
+            summarise: whether a large corpus may come back as its Gram matrix.
+        """
+
+        parts = corpus.parts()
+        # Ranks take whole files. Short of files, they take turns at batches of documents, if only
+        # the sum matters.
+        takes_turns = summarise and len(parts) < ranks()
+        tables = parts if takes_turns else own_part(parts)
+        turn = (rank(), None, ranks()) if takes_turns else (0, None, 1)
 
         def build() -> tuple[Any, ...]:
-            blocks: list[Sparse] = []
-            texts: list[str] = []
-            size = 0
-            with monitor().progress("Corpus, documents", None) as advance:
-                for _, (text,) in corpus.rows("text", may_be_empty=["text"]):
-                    texts.append(text)
-                    if (size := size + len(text)) > _CHARACTERS_AT_ONCE:
-                        blocks.append(self.analyzer.count(texts).over(vocabulary))
-                        advance(len(texts))
-                        texts, size = [], 0
-                blocks.append(self.analyzer.count(texts).over(vocabulary))
-            if not any(len(block.values) for block in blocks):
-                raise InputError(f"no word of the bridge occurs in {corpus.path}")
-            return binary(Sparse.from_blocks(blocks)).parts
+            batches = chain([[]], islice(_batches(tables), *turn))
+            blocks = (binary(self.analyzer.count(texts).over(vocabulary)) for texts in batches)
+            own = joined(blocks, summarise)
+            return (own.matrix, own.documents) if isinstance(own, Gram) else own.parts
 
-        content = corpus.fingerprint, vocabulary
-        return Sparse(*self.cache.fetch("corpus", self._key(*content), build)).to(self.device)
+        def fetch() -> tuple[Any, ...]:
+            content = [table.fingerprint for table in tables], vocabulary, turn, summarise
+            return self.cache.fetch("corpus", self._key(*content), build)
+
+        shares = (Gram(*share) if len(share) == 2 else Sparse(*share) for share in from_each(fetch))
+        found = joined(shares, summarise)
+        if not (found.matrix if isinstance(found, Gram) else found.values).any():
+            raise InputError(f"no word of the bridge occurs in {corpus.path}")
+        return found.to(self.device)
 
     def matches(self, texts: Counts, keywords: Sequence[Sequence[str]]) -> Tensor:
         """(classes, texts), true where a text holds every word of one of a class's keywords."""

@@ -12,12 +12,16 @@ from torch import Tensor
 from htl.cache import Cache, code_version, digest
 from htl.data.images import Photo, load_grey
 from htl.devices import block_budget, spans, uniform
+from htl.distributed import from_first, shared_rows
 from htl.errors import InputError, check_choice, check_integer, check_seed
 from htl.features.codebook import kmeans, nearest
 from htl.features.keypoints import KeypointSIFT
 from htl.features.sift import DenseSIFT
 from htl.monitor import monitor
 from htl.problem import Scaling
+
+Described = tuple[list[int], Tensor, Tensor]
+"""Some images' positions, their descriptors (images, n, 128), and which of those to use."""
 
 _PIXELS_AT_ONCE = 2**24
 _DESCRIPTORS_PER_IMAGE = 100
@@ -55,15 +59,13 @@ class VisualWords:
         device: torch.device,
     ) -> list[Tensor]:
         """Each group's counts (images, words), under a codebook from the images ``fitted_on``."""
+        key, codebook = self._key(fitted_on, device), self.cached_codebook(fitted_on, cache, device)
 
         def counts(photos: Sequence[Photo]) -> Tensor:
-            def build() -> Tensor:
-                return self.histograms(photos, self.cached_codebook(fitted_on, cache, device))
+            own_key = key, [photo.digest for photo in photos]
+            return cache.fetch("histograms", own_key, lambda: self.histograms(photos, codebook))
 
-            key = self._key(fitted_on, device), [photo.digest for photo in photos]
-            return cache.fetch("histograms", key, build).to(device)
-
-        return [counts(photos) for photos in groups]
+        return [shared_rows(counts, photos, device) for photos in groups]
 
     def _key(self, fitted_on: Sequence[Photo], device: torch.device) -> str:
         # Rounding differs between the CPU and CUDA, and k-means amplifies it.
@@ -74,8 +76,11 @@ class VisualWords:
     def cached_codebook(
         self, photos: Sequence[Photo], cache: Cache, device: torch.device
     ) -> Tensor:
-        key = self._key(photos, device)
-        return cache.fetch("codebook", key, lambda: self.codebook(photos, device)).to(device)
+        def fetch() -> Tensor:
+            key = self._key(photos, device)
+            return cache.fetch("codebook", key, lambda: self.codebook(photos, device)).cpu()
+
+        return from_first(fetch).to(device)
 
     def codebook(self, photos: Sequence[Photo], device: torch.device) -> Tensor:
         """(words, 128): k-means on an even sample of descriptors from a sample of the images."""
@@ -112,20 +117,21 @@ class VisualWords:
 
     def _describe(
         self, photos: Sequence[Photo], title: str, device: torch.device
-    ) -> Iterator[tuple[list[int], Tensor, Tensor]]:
-        """Streams batches of one size: positions in ``photos``, descriptors, and which to use.
-
-        No image is padded, so none depends on the others in its batch.
-        """
+    ) -> Iterator[Described]:
         with monitor().progress(f"{title}, images", len(photos)) as advance:
             for window in spans(len(photos), self.longer_side**2, _PIXELS_AT_ONCE):
                 images = load_grey([photo.path for photo in photos[window]], self.longer_side)
-                by_size = defaultdict(list)
-                for place, image in enumerate(images):
-                    by_size[image.shape].append(place)
-                for size, places in by_size.items():
-                    cost = size.numel() * self.descriptor.floats_per_pixel
-                    for span in spans(len(places), cost, block_budget(device)):
-                        batch = torch.stack([images[place] for place in places[span]]).to(device)
-                        yield [window.start + at for at in places[span]], *self.descriptor(batch)
-                        advance(len(batch))
+                for places, descriptors, usable in self.describe(images, device):
+                    yield [window.start + place for place in places], descriptors, usable
+                    advance(len(places))
+
+    def describe(self, images: Sequence[Tensor], device: torch.device) -> Iterator[Described]:
+        """Streams batches of one size. No image is padded, so none depends on the others."""
+        by_size = defaultdict(list)
+        for place, image in enumerate(images):
+            by_size[image.shape].append(place)
+        for size, places in by_size.items():
+            cost = size.numel() * self.descriptor.floats_per_pixel
+            for span in spans(len(places), cost, block_budget(device)):
+                batch = torch.stack([images[place] for place in places[span]]).to(device)
+                yield places[span], *self.descriptor(batch)

@@ -60,6 +60,11 @@ class Analyzer:
         words = stopwords.safe_get_stopwords(self.language) if self.stop_words else []
         return frozenset(map(_normalized, words))
 
+    def stop_word_count(self, texts: Sequence[str]) -> int:
+        return sum(
+            word in self._stop_list for text in texts for word in text[:2000].lower().split()
+        )
+
     def _stems(self, words: list[str]) -> list[str]:
         """Each word's stem, and "" for a word to drop."""
         stop = self._stop_list

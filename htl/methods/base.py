@@ -53,6 +53,11 @@ class Method(ABC, Generic[State]):
         return True
 
     @property
+    def needs_documents(self) -> bool:
+        """Whether it reads more of a corpus than its Gram matrix."""
+        return True
+
+    @property
     def cross_validation(self) -> int | None:
         """For a reference that trains on other folds of the test instances: how many folds."""
         return None

@@ -77,16 +77,23 @@ class CollectiveMethod(Method[State]):
         further = read - {"cooccurrence", "corpus", "bridge_target", "bridge_source"}
         return frozenset({"bridge"} | (read & {"corpus"}) | ({"corpora"} if further else set()))
 
-    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        total = super().footprint(problem, instances, ways)
-        total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
+    @property
+    def needs_documents(self) -> bool:
         relations, factors = self._specs()
-        is_reduced = (
+        rows = [spec.rows for spec in relations.values()]
+        return not (
             self.solver.reduces
             and all(is_squared(spec.loss) and spec.zeros == 1 for spec in relations.values())
             and all(spec == FactorSpec(penalty=spec.penalty or 1) for spec in factors.values())
+            and all(
+                spec.columns == "V" and rows.count(spec.rows) == 1 for spec in relations.values()
+            )
         )
-        if not is_reduced and self.bridge != "all":
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        total = super().footprint(problem, instances, ways)
+        total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
+        if self.needs_documents and self.bridge != "all":
             corpora = [problem.corpus, *problem.corpora.values()]
             total += (
                 8 * self.rank * sum(matrix.shape[0] for matrix in corpora if matrix is not None)

@@ -9,6 +9,7 @@ from torch import Tensor
 from htl.errors import check_choice, check_seed
 from htl.methods.base import Labelled, Method, Predictor, check_pool
 from htl.methods.encoding import scaled_bridge
+from htl.monitor import monitor
 from htl.problem import Problem, holds_target_instances
 from htl.sparse import Matrix, dense
 from htl.transfer.fusion import Fusion, Hypothesis, Views, fuse, whitening
@@ -43,6 +44,8 @@ class FusedMethod(Method[Views]):
     """Ingredients to switch off, for an ablation."""
     seed: int = 0
 
+    lacks: ClassVar[Sequence[str]]
+    """The ingredients that only the other method has."""
     hypotheses: ClassVar[Sequence[Hypothesis]]
     """The middle one stands alone when the weighing is off."""
 
@@ -52,6 +55,10 @@ class FusedMethod(Method[Views]):
         self.without = tuple(given) if isinstance(given, list | tuple) else (str(given),)
         for name in self.without:
             check_choice("without", name, INGREDIENTS)
+            if name in self.lacks:
+                monitor().note(
+                    f"{name} is no part of {type(self).__name__}, so this is the whole method."
+                )
 
     def uses(self, ingredient: str) -> bool:
         return ingredient not in (self.without or ())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from htl.corpus import Corpus, column_energies, with_scaled_columns
 from htl.errors import InputError
 from htl.factorization import Cooccurrence
 from htl.linalg import centred, principal_axes
@@ -15,10 +16,8 @@ from htl.monitor import monitor
 from htl.problem import Problem, holds_target_instances
 from htl.sparse import (
     Matrix,
-    entrywise,
     pack,
     reciprocal,
-    row_sums,
     scale_columns,
     squared_lengths,
     take,
@@ -40,6 +39,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
     from pictures. Each direction counts as much as it is predicted on held-out images.
     """
 
+    lacks = ("sharpening", "shared_words")
     hypotheses = tuple(Hypothesis(transferred=variance) for variance in (0.05, 0.15, 0.45))
 
     def __post_init__(self) -> None:
@@ -52,9 +52,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Views:
         if not holds_target_instances(problem.need_bridge().kind):
-            raise InputError(
-                "htlic_plus needs a bridge of target instances; try method=tlrisk_plus"
-            )
+            raise InputError("htlic_plus needs a bridge of target instances, and not a dictionary")
         rows = self.whole_bridge(problem, tasks)
         regression, tags = self.regression(problem, rows), self._tags(problem, rows)
         topics = _main_topics(tags)
@@ -84,7 +82,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         """Rows of length 1, in which a tag that few documents hold counts for more."""
         tags = take(bridge_tags(problem), rows)
         if self.uses("document_idf") and problem.corpus is not None:
-            holding = row_sums(entrywise(problem.corpus, lambda values: values.sign().abs()).mT)
+            holding = column_energies(problem.corpus)
             tags = scale_columns(
                 tags, ((2 + problem.corpus.shape[0]) / (1 + holding)).log().clamp_min(0)
             )
@@ -131,6 +129,6 @@ def _main_topics(tags: Matrix) -> Tensor:
     return (tags @ principal_axes(tags, everyone, 8, iterations=4))[0].double()
 
 
-def _even_columns(corpus: Matrix) -> Matrix:
+def _even_columns(corpus: Corpus) -> Corpus:
     """With each tag's column at length 1, so that common words do not fill V."""
-    return scale_columns(corpus, reciprocal(squared_lengths(corpus.mT)).sqrt())
+    return with_scaled_columns(corpus, reciprocal(column_energies(corpus)).sqrt())

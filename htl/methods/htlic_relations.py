@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from htl.corpus import Corpus, documents_of
 from htl.errors import InputError, SettingError, listing
 from htl.factorization import Cooccurrence, FactorOptions, Relation
 from htl.factorization.relations import Operator
@@ -52,7 +53,8 @@ class FactorSpec:
             raise InputError(f"a regularizer must be a torch.nn.Module, not {given!r}")
         documents = bridge_tags(problem) if problem.corpus is None else problem.corpus
         bound = [
-            module.bind(documents) if hasattr(module, "bind") else module for module in modules
+            module.bind(documents_of(documents)) if hasattr(module, "bind") else module
+            for module in modules
         ]
         return FactorOptions(self.penalty, bound, self.nonnegative)
 
@@ -83,7 +85,7 @@ def cooccurrence(problem: Problem, rows: Tensor) -> Cooccurrence:
     return Cooccurrence(scaled_bridge(problem, rows), take(bridge_tags(problem), rows))
 
 
-def _matrix(relation: str, data: str, problem: Problem) -> Matrix:
+def _matrix(relation: str, data: str, problem: Problem) -> Corpus:
     if data == "bridge_target":
         return scale(problem.need_bridge().target, problem.scaling)
     if data == "bridge_source":

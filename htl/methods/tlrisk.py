@@ -73,6 +73,10 @@ class TLRisk(Method[Translated]):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        if not callable(self.dissimilarity):
+            raise SettingError(
+                f"dissimilarity must be an object such as htl.translation.KL(), not {self.dissimilarity!r}"
+            )
         check_number("target_weight", self.target_weight, 0, 1e12)
         for name in ("words_per_class", "images_per_word"):
             if getattr(self, name) is not None:

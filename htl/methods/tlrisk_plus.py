@@ -40,6 +40,7 @@ class TLRiskPlus(FusedMethod):
     those labels. Through a dictionary, a target word takes the mean score of its translations.
     """
 
+    lacks = ("document_idf",)
     hypotheses = tuple(
         Hypothesis(prior=prior, direct=direct)
         for prior in (0.3, 0.6, 0.9)

@@ -24,7 +24,7 @@ from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
 from htl.models.model import fit_one, in_batches, prepare_one
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source
-from htl.sparse import Matrix, dense
+from htl.sparse import Matrix, Sparse, dense
 from htl.transfer.fusion import Views
 
 
@@ -32,7 +32,14 @@ def _labels(name: str, values: Any) -> NDArray[Any]:
     labels = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
     if labels.ndim != 1 or (labels != labels).any():
         raise InputError(f"{name} must be one label for each row, without NaN")
+    if labels.dtype.kind == "f" and (labels != labels.round()).any():
+        raise InputError(f"{name} must be classes, and not continuous values")
     return labels
+
+
+def _column_names(X: Any) -> list[Any]:
+    """A data frame's, and none for an array."""
+    return [] if isinstance(X, Sparse) else list(getattr(X, "columns", ()))
 
 
 class SharesData(BaseEstimator):  # type: ignore[misc]
@@ -112,12 +119,16 @@ class Estimator(ClassifierMixin, TransformerMixin, SharesData):  # type: ignore[
         classes = np.arange(2) if known is None else np.unique(_labels("y", known))
         problem = self._problem(method, target, classes.tolist())
         self.n_features_in_, self._accept = problem.target.shape[1], GivenFeatures.of(problem)
+        self._columns = _column_names(X)
         labels = torch.full(problem.target.shape[:1], -1, device=self.device_)
         if y is not None:
             labels = class_positions("y", _labels("y", y).tolist(), classes.tolist()).to(
                 self.device_
             )
-            problem.check_labels("y", labels, problem.target.shape[0])
+            if len(labels) != problem.target.shape[0]:
+                raise InputError(
+                    f"y has {len(labels)} labels, and X {problem.target.shape[0]} rows"
+                )
         with torch.no_grad():
             self.state_ = prepare_one(method, problem)
         self.classes_, self.predictor_ = classes, None
@@ -126,6 +137,8 @@ class Estimator(ClassifierMixin, TransformerMixin, SharesData):  # type: ignore[
         return self
 
     def _apply(self, function: Any, X: Any) -> NDArray[Any]:
+        if self._columns and _column_names(X) not in ([], self._columns):
+            raise InputError("X has other columns than in fit, or has them in another order")
         matrix = self._accept(to_matrix("X", X), self.device_)
         return in_batches(function, matrix, len(self.classes_) ** 2).cpu().numpy()
 

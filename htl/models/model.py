@@ -19,8 +19,9 @@ from htl.features.build import target_featurizer
 from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
 from htl.methods import Labelled, Method, Predictor
 from htl.models import storage
+from htl.monitor import monitor
 from htl.problem import Problem
-from htl.sparse import Matrix, row_cost, take
+from htl.sparse import Matrix, row_cost, squared_lengths, take
 
 
 def prepare_one(method: Method[Any], problem: Problem) -> Any:
@@ -68,7 +69,11 @@ class Model:
             instances = [
                 each if isinstance(each, Photo) else Photo(Path(each), "") for each in instances
             ]
+        elif not all(isinstance(each, str) for each in instances):
+            raise InputError("this model takes a list of texts")
         features = self.featurizer(instances, self.device)
+        if empty := int((squared_lengths(features) == 0).sum()):
+            monitor().note(f"{empty} inputs have no known feature, so their labels are guesses.")
         return in_batches(self.predictor.scores, features, len(self.classes) ** 2)
 
     def predict(self, instances: Any) -> list[str]:
@@ -91,6 +96,7 @@ def fit_model(
     text: TextFeatures | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
+    summarise: bool = False,
     changes: Sequence[Any] = (),
 ) -> Model:
     """Train on the whole target, less any fixed test set.
@@ -99,7 +105,7 @@ def fit_model(
         changes: functions from `Problem` to `Problem`, such as a control, to apply first.
     """
     settings: Any = {"images": images, "text": text, "device": device, "cache": cache}
-    problem, labels = build_problem(records, **settings)
+    problem, labels = build_problem(records, summarise=summarise, **settings)
     for change in changes:
         problem = change(problem)
     if records.training is not None:

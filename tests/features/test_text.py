@@ -47,6 +47,14 @@ def test_each_language_has_its_own_rules():
         Analyzer("klingon")
 
 
+def test_exchanged_languages_are_refused(tmp_path, cache):
+    rows = (f"{n % 2},Der Ball ist in dem Tor und das ist der {n}te" for n in range(40))
+    root = write_texts(tmp_path, target="\n".join(["label,text", *rows]))
+    records = Texts(root=root, source_language="german", target_language="english").read(())
+    with pytest.raises(InputError, match="the target reads as german"):
+        build_problem(records, cache=cache)
+
+
 def test_tfidf_equals_scikit_learns():
     matrix = counts(9, 7)
     expected = TfidfTransformer(sublinear_tf=True).fit_transform(matrix.numpy()).toarray()

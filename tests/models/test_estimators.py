@@ -80,7 +80,9 @@ def test_a_binary_decision_is_positive_for_the_second_class():
     [
         (lambda: htl.HTLIC().fit(X, Y), "needs the parameter bridge_target"),
         (lambda: htl.HTLIC(rank=0, **data()).fit(X, Y), "rank must be"),
-        (lambda: htl.Orig().fit(X, Y[:40]), "y must be"),
+        (lambda: htl.Orig().fit(X, Y[:40]), "y has 40 labels"),
+        (lambda: htl.Orig().fit(X, np.linspace(0, 1, 50)), "not continuous"),
+        (lambda: htl.TLRisk(dissimilarity="kl").fit(X, Y), "such as htl.translation.KL"),
         (lambda: htl.Orig().fit(X, np.zeros(50)), "at least 2 classes"),
         (lambda: htl.TLRisk(**data()).fit(X, LABELS), "differ in the labels"),
         (lambda: htl.Orig().fit(X, Y).predict(X[:, :3]), "takes 14 features"),

@@ -112,6 +112,14 @@ def test_texts_and_matrices(command, tmp_path):
     assert [row["label"] for row in found] == ["sport"] * 5 + ["tech"] * 4
     assert found[0]["input"] == "'=new.txt"
 
+    assert "is not a model" in command(fit.main, "output=data/target.csv").err
+    assert (
+        "holds no predictions"
+        in command(predict.main, "text.pt", "=new.txt", "--output", "data/source.csv").err
+    )
+    Path("unknown.txt").write_text("zzzz")
+    assert "1 inputs have no known feature" in command(predict.main, "text.pt", "unknown.txt").err
+
     np.savez("m.npz", x=np.eye(4) + 0.1, y=["NA", "NA", "001", "001"], narrow=np.eye(3))
     command(
         fit.main,

@@ -1,0 +1,90 @@
+"""Large inputs for the benchmarks, with topic structure and skewed word frequencies."""
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from htl import Bridge, Problem, Source
+from htl.data.arrays import to_matrix
+
+TOPICS = 40
+
+
+def word_ids(topics: NDArray, length: int, width: int, seed: int) -> NDArray:
+    """(texts, length): half by Zipf's law over all words, and half in the topic's own order."""
+    rng, odds = np.random.default_rng(seed), 1 / np.arange(10, width + 10)
+    table = np.repeat(np.arange(width, dtype=np.int32), np.ceil(odds / odds[-1] * 4).astype(int))
+    ids = table[rng.integers(len(table), size=(len(topics), length), dtype=np.int32)]
+    shifts = np.random.default_rng(0).integers(width, size=TOPICS)[topics % TOPICS, None]
+    ids[:, length // 2 :] = (ids[:, length // 2 :] + shifts) % width
+    return ids
+
+
+def bags(
+    topics: NDArray, length: int, width: int, seed: int, binary: bool = True
+) -> scipy.sparse.csr_array:
+    ids = word_ids(topics, length, width, seed)
+    parts = np.ones(ids.size, np.float32), ids.ravel(), np.arange(len(ids) + 1) * length
+    matrix = scipy.sparse.csr_array(parts, shape=(len(ids), width))
+    matrix.sum_duplicates()
+    return matrix.sign() if binary else matrix
+
+
+def histograms(labels: NDArray, width: int, seed: int) -> NDArray:
+    """Weakly separated classes, as bags of visual words are."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(1)
+    styles = rng.normal(size=(len(labels), 30)) @ fixed.normal(size=(30, width)) / 8
+    rates = np.exp(
+        fixed.normal(size=width) / 2 + fixed.normal(size=(256, width))[labels] / 14 + styles
+    )
+    return rng.poisson(1700 * rates / rates.sum(1, keepdims=True)).astype(np.float32)
+
+
+def problem(
+    classes: int = 19, each: int = 300, words: int = 512, tags: int = 2795, documents: int = 279_500
+) -> tuple[Problem, torch.Tensor]:
+    """By default Zhu et al.'s size: 5,700 target and bridge images each, and 18M entries in F."""
+    labels, sources = np.arange(classes * each) % classes, np.arange(classes * 100) % classes
+    matches = torch.from_numpy(labels == np.arange(classes)[:, None])
+    sides = histograms(labels, words, 2), bags(labels, 12, tags, 3)
+    bridge = Bridge(*(to_matrix("bridge", side) for side in sides), matches=matches)
+    source = Source(
+        to_matrix("source", bags(sources, 60, tags, 4, binary=False)), torch.from_numpy(sources)
+    )
+    corpus = to_matrix("corpus", bags(np.arange(documents), 69, tags, 5))
+    names, target = (
+        tuple(f"class{n}" for n in range(classes)),
+        torch.from_numpy(histograms(labels, words, 6)),
+    )
+    return Problem(names, target, bridge, source, corpus), torch.from_numpy(labels)
+
+
+def vocabulary(size: int, seed: int = 0) -> NDArray:
+    """Pronounceable words, in families that differ by an English ending."""
+    rng = np.random.default_rng(seed)
+    syllables = [c + v for c in "bdfgklmnprstvz" for v in "aeiou"]
+    roots = ["".join(rng.choice(syllables, rng.integers(3, 5))) + "t" for _ in range(size // 2)]
+    return rng.permutation(
+        [root + end for root in roots for end in ("", rng.choice(["s", "ed", "ing"]))]
+    )
+
+
+def paragraphs(topics: NDArray, length: int, words: NDArray, seed: int) -> list[str]:
+    table = words.astype(object)
+    return [
+        " ".join(row).capitalize() + "."
+        for row in table[word_ids(topics, length, len(words), seed)]
+    ]
+
+
+def picture(width: int, height: int, seed: int) -> Image.Image:
+    """Noise at several scales, whose spectrum falls off as a photograph's does."""
+    rng, total = np.random.default_rng(seed), np.zeros((height, width), np.float32)
+    for cell in (2, 6, 18, 54):
+        coarse = rng.standard_normal((height // cell + 2, width // cell + 2), np.float32)
+        total += cell**0.5 * np.asarray(
+            Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+        )
+    return Image.fromarray((128 + 6 * total).clip(0, 255).astype(np.uint8))
