@@ -30,6 +30,7 @@ from htl.evaluation import Episodes, predict
 from htl.factorization import Relation, make_cmf, train
 from htl.features import VisualWords
 from htl.features.codebook import kmeans, nearest
+from htl.features.visual_words import count_words
 from htl.features.words import Analyzer
 from htl.methods import HTLIC, Orig, TLRisk
 from htl.methods.htlic_relations import cooccurrence
@@ -318,6 +319,20 @@ def pipeline(device: torch.device, photos: Path | None) -> Case:
     return Case(ours, peer, check)
 
 
+def image_rate(device: torch.device) -> float:
+    """Images a second, from decoded pixels on the host to histograms, in mixed sizes."""
+    images = [
+        image
+        for size in [(192, 144), (144, 192), (192, 128), (192, 192)]
+        for image in pictures(25, *size)
+    ] * 40
+    centres = torch.rand(512, 128, device=device)
+    return (
+        len(images)
+        / timed(lambda: count_words(SIFT.describe(images, device), len(images), centres))[0]
+    )
+
+
 CASES = {
     "sift": sift,
     "kmeans": codebook,
@@ -363,6 +378,8 @@ def main() -> None:
         except (ImportError, FileNotFoundError) as error:
             line += f"  skipped: {error}"
         print(line, flush=True)
+    if options.device.type == "cuda":
+        print(f"{image_rate(options.device):,.0f} images a second from pixels to histograms")
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
     if disagreeing:

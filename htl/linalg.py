@@ -51,7 +51,7 @@ def top_eigenvectors(
     Subspace iteration from one fixed start, so that a result does not depend on its batch.
     ``operator`` maps (1 or B, size, k) to (B, size, k). Columns past its rank are zero.
     """
-    width = min(size, count + 10)
+    width = min(size, count + 12)
     basis = (uniform((1, size, width), "subspace", device=device) - 0.5).to(dtype)
     for _ in range(iterations):
         basis = _orthonormal(operator(basis))

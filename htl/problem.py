@@ -16,7 +16,7 @@ BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
 Scaling = Literal["sqrt", "unit", "none"]
 Selection = Literal["relevant", "all"]
 Value = TypeVar("Value")
-_MOST_DERIVED = 6
+_MOST_DERIVED = 24
 
 
 def scale(rows: Matrix, scaling: Scaling) -> Matrix:

@@ -18,6 +18,9 @@ from torch import Tensor
 
 from htl.devices import block_budget, spans
 
+_LARGE = 2**20
+_GRAM_ROWS = 8192
+
 
 class Sparse:
     """A matrix (m, d) or a stack of them (B, m, d), with the CSR rows of all laid end to end."""
@@ -84,19 +87,44 @@ class Sparse:
     def mT(self) -> Sparse:
         *stack, height, width = self.shape
         shape = (*stack, width, height)
+        if not stack and self.values.is_cpu and len(self.values) > _LARGE:
+            return self._transposed_by_counting()
         if not stack:
             return Sparse.from_entries(self.columns, self.rows, self.values, shape)
         return Sparse.from_entries(self._diagonal_columns, self.rows % height, self.values, shape)
+
+    def _transposed_by_counting(self) -> Sparse:
+        """SciPy's counting sort is several times faster than torch's general one."""
+        from scipy.sparse import csr_array
+
+        arrays = (part.numpy() for part in (self.values, self.columns, self.offsets))
+        found = csr_array(tuple(arrays), self.shape).tocsc()
+        offsets, columns, values = map(torch.from_numpy, (found.indptr, found.indices, found.data))
+        return Sparse(offsets.long(), columns.long(), values, self.shape[::-1])
 
     @cached_property
     def column_gram(self) -> Tensor:
         """``self.mT @ self`` of one matrix, dense (d, d), and kept for later batches of tasks."""
         height, width = self.shape
         total = self.values.new_zeros(width, width)
-        for span in spans(height, width, max(width**2, block_budget(self.device))):
-            block = take(self, torch.arange(span.start, span.stop, device=self.device))
-            total += block.mT @ dense(block)
-        return total
+        documents = max(_GRAM_ROWS, block_budget(self.device) // width)
+        for span in spans(height, 1, documents):
+            by_column = self._slice(span).mT
+            # The lower triangle alone, in panels of columns that stay in a CPU's cache.
+            for panel in spans(width, documents, block_budget(self.device) // 2):
+                below = by_column._slice(slice(panel.start, width))
+                part = by_column._slice(panel)
+                columns = part.values.new_zeros(part.shape[::-1]).index_put_(
+                    (part.columns, part.rows), part.values
+                )
+                total[panel.start :, panel] += below @ columns
+        return total.tril() + total.tril(-1).T
+
+    def _slice(self, span: slice) -> Sparse:
+        offsets = self.offsets[span.start : span.stop + 1]
+        entries = slice(int(offsets[0]), int(offsets[-1]))
+        shape = (len(offsets) - 1, self.shape[-1])
+        return Sparse(offsets - offsets[0], self.columns[entries], self.values[entries], shape)
 
     def with_values(self, values: Tensor) -> Sparse:
         changed = Sparse(self.offsets, self.columns, values, self.shape)
@@ -247,6 +275,13 @@ def dense_rows(matrix: Matrix, span: slice) -> Tensor:
     if isinstance(matrix, Tensor):
         return matrix[..., span, :]
     return dense(take(matrix, _row_numbers(matrix)[..., span]))
+
+
+def used_columns(stack: Matrix) -> Matrix:
+    """Each matrix of a stack with only its columns that hold something, padded with zeros."""
+    by_column = stack.mT
+    used = pack(squared_lengths(by_column) > 0)
+    return take(by_column, torch.where(used >= 0, _row_numbers(by_column)[:, :1] + used, -1)).mT
 
 
 def join_rows(top: Matrix, bottom: Matrix) -> Matrix:

@@ -34,7 +34,7 @@ def run_experiment(
         raise InputError("log.predictions needs a single process")
     with recorder.stage("features"):
         problem, labels = load_problem(records, parts, device, recorder)
-        problem = parts.control(problem, protocol.seed).sampled(parts.sample)
+        whole, problem = problem, parts.control(problem, protocol.seed).sampled(parts.sample)
 
     wanted = parts.log.predictions
     with prediction_writer(folder / PREDICTIONS, records) if wanted else nullcontext() as write:
@@ -45,7 +45,10 @@ def run_experiment(
     rows = {name: result}
     if name != "orig" and protocol.has_labels:
         with recorder.stage("orig"), Monitor().listening():
-            rows["orig"] = evaluate(parts.baseline, problem, labels, protocol)
+            key = repr(parts.baseline), repr(protocol)
+            rows["orig"] = whole.derived(
+                key, lambda: evaluate(parts.baseline, whole, labels, protocol)
+            )
     validation_accuracy = None
     if validation is not None:
         with recorder.stage("validation"), Monitor().listening():

@@ -86,8 +86,8 @@ def read_delimited(
         else:
             start = f"it starts with {top[0].strip()[:60]!r}" if top else "it is empty"
             raise InputError(
-                f"{file.path} needs a header with the columns {listing(columns)}, or their names or "
-                f"numbers in data.options; {start}"
+                f"{file.path} needs a header with the columns {listing(columns)}, or their names "
+                f"or numbers in data.options; {start}"
             )
         needed, line = max(map(header.index, columns)) + 1, skipped + 1
         reader = _reader(chain(top[skipped:], lines), separator, quote or '"')

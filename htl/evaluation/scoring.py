@@ -14,9 +14,10 @@ from htl.distributed import shared_rows
 from htl.errors import InputError
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.tasks import Task
-from htl.methods.base import Labelled, Method, watcher
+from htl.methods.base import Labelled, Method, RowPredictor, watcher
 from htl.monitor import monitor
 from htl.problem import Problem
+from htl.rows import Rows
 from htl.sparse import pack, take
 
 
@@ -156,10 +157,17 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
         row_cost += tasks * method.footprint(problem, instances, ways) // instances
         with monitor().stage("predict"):
             for rows in spans(instances, row_cost, 2 * budget):
-                scores = predictor.scores(take(problem.target, episodes.members[:, rows]))
-                if not scores.isfinite().all():
+                own = Rows.of(problem.target, episodes.members[:, rows])
+                scores = (
+                    predictor.scores_of(own)
+                    if isinstance(predictor, RowPredictor)
+                    else predictor.scores(own.taken())
+                )
+                if not scores.sum().isfinite():
                     raise InputError(f"{type(method).__name__} gave scores that are not finite")
-                predictions[:, some, rows] = scores.argmax(-1)
+                predictions[:, some, rows] = (
+                    scores[..., 1] > scores[..., 0] if ways == 2 else scores.argmax(-1)
+                )
     return predictions
 
 

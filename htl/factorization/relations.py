@@ -81,7 +81,9 @@ class Stored(Operator):
 
     @cached_property
     def squared_norm(self) -> Tensor:
-        return squared_lengths(self.matrix).sum(-1, dtype=torch.float64).reshape(-1)
+        if self.shape[0] == 1:
+            return torch.linalg.vector_norm(stored(self.matrix), dtype=torch.float64).square()[None]
+        return squared_lengths(self.matrix).sum(-1, dtype=torch.float64)
 
 
 class Summarised(Operator):
@@ -177,7 +179,8 @@ class Relation:
             except ValueError as error:
                 kind = type(loss).__name__
                 raise InputError(
-                    f"{kind} does not fit the relation {self.name}: {error} (F.loss= sets one relation's loss)"
+                    f"{kind} does not fit the relation {self.name}: {error} "
+                    "(F.loss= sets one relation's loss)"
                 ) from error
 
     @cached_property

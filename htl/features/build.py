@@ -186,7 +186,7 @@ def _documents(
     )
     if own and foreign > 5 * own + 50:
         raise InputError(
-            f"the target reads as {records.source_language}, and data.target_language is {records.target_language}"
+            f"the target reads as {records.source_language}, which is not data.target_language"
         )
     featurizer = _text_featurizer(records, text, reader)
     vocabulary = featurizer.vocabulary

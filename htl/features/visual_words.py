@@ -27,6 +27,17 @@ _PIXELS_AT_ONCE = 2**24
 _DESCRIPTORS_PER_IMAGE = 100
 
 
+def count_words(described: Iterator[Described], images: int, codebook: Tensor) -> Tensor:
+    counts = codebook.new_zeros(images, len(codebook))
+    for places, descriptors, usable in described:
+        words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(usable)
+        batch = counts.new_zeros(len(places), len(codebook))
+        counts[torch.tensor(places, device=counts.device)] = batch.scatter_add_(
+            1, words, usable.to(counts.dtype)
+        )
+    return counts
+
+
 @dataclass(frozen=True, kw_only=True)
 class VisualWords:
     descriptor: DenseSIFT | KeypointSIFT = field(default_factory=DenseSIFT)
@@ -107,13 +118,8 @@ class VisualWords:
 
     def histograms(self, photos: Sequence[Photo], codebook: Tensor) -> Tensor:
         """(images, words): how many of an image's descriptors are nearest to each word."""
-        counts = codebook.new_zeros(len(photos), len(codebook))
-        for places, descriptors, usable in self._describe(photos, "Histograms", codebook.device):
-            words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(usable)
-            batch = counts.new_zeros(len(places), len(codebook))
-            rows = torch.tensor(places, device=counts.device)
-            counts[rows] = batch.scatter_add_(1, words, usable.to(counts.dtype))
-        return counts
+        described = self._describe(photos, "Histograms", codebook.device)
+        return count_words(described, len(photos), codebook)
 
     def _describe(
         self, photos: Sequence[Photo], title: str, device: torch.device

@@ -12,7 +12,7 @@ from htl.methods.encoding import Encoder
 from htl.methods.htlic_relations import bridge_tags
 from htl.methods.pca import PCA
 from htl.problem import Problem
-from htl.sparse import Matrix, dense, distributions, pack, row_sums, take
+from htl.sparse import Matrix, dense, distributions, take, used_columns
 
 _ITERATIONS, _FOLDING_ITERATIONS = 80, 40
 
@@ -72,11 +72,7 @@ class APLSA(PCA):
         problem.need_counts("aplsa")
         index = problem.bridge_rows(tasks, self.bridge)
         images = dense(distributions(take(problem.need_bridge().target, index)))
-        by_tag = take(bridge_tags(problem), index).mT
-        used = pack(row_sums(by_tag) > 0)
-        tags = (by_tag @ images).take_along_dim(used.clamp_min(0)[..., None], dim=1) * (used >= 0)[
-            ..., None
-        ]
+        tags = used_columns(take(bridge_tags(problem), index)).mT @ images
         weighted = self.image_weight * images, (1 - self.image_weight) * dense(distributions(tags))
         rows = torch.cat(weighted, dim=1)
         noise = uniform((self.rank, rows.shape[2]), self.seed, "topics", device=rows.device)

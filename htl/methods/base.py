@@ -10,6 +10,7 @@ from torch import Tensor
 
 from htl.errors import InputError
 from htl.problem import Problem, Selection
+from htl.rows import Rows
 from htl.sparse import Matrix, row_cost
 
 State = TypeVar("State")
@@ -39,6 +40,16 @@ class Predictor(ABC):
     @abstractmethod
     def scores(self, instances: Matrix) -> Tensor:
         """From (tasks, m, d) to (tasks, episodes, m, ways). The first highest score wins."""
+
+
+class RowPredictor(Predictor):
+    """One that can score rows without gathering them for each task first."""
+
+    @abstractmethod
+    def scores_of(self, instances: Rows) -> Tensor: ...
+
+    def scores(self, instances: Matrix) -> Tensor:
+        return self.scores_of(Rows(instances))
 
 
 class Method(ABC, Generic[State]):

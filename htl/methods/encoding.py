@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from htl.errors import check_number
-from htl.methods.base import Labelled, Method, Predictor
+from htl.methods.base import Labelled, Method, Predictor, RowPredictor
 from htl.methods.svm import LinearSVM, fit_svm
 from htl.problem import Problem, Scaling, scale
+from htl.rows import Rows
 from htl.sparse import Matrix, take
 
 
@@ -31,12 +32,18 @@ class Projection(Encoder):
 
 
 @dataclass
-class EncodedSVM(Predictor):
+class EncodedSVM(RowPredictor):
     encoder: Encoder
     svm: LinearSVM
 
-    def scores(self, instances: Matrix) -> Tensor:
-        return self.svm.scores(self.encoder(instances))
+    def scores_of(self, instances: Rows) -> Tensor:
+        encoder = self.encoder
+        if type(encoder) not in (Encoder, Projection):
+            return self.svm.scores(encoder(instances.taken()))
+        scaled = instances.map(Encoder(encoder.scaling))
+        return self.svm.scores(
+            scaled @ encoder.basis if isinstance(encoder, Projection) else scaled
+        )
 
 
 def train_svm(encoder: Encoder, labelled: Labelled, cost: float) -> EncodedSVM:

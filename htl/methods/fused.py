@@ -7,11 +7,12 @@ from typing import ClassVar
 from torch import Tensor
 
 from htl.errors import check_choice, check_seed
-from htl.methods.base import Labelled, Method, Predictor, check_pool
+from htl.methods.base import Labelled, Method, Predictor, RowPredictor, check_pool
 from htl.methods.encoding import scaled_bridge
 from htl.monitor import monitor
 from htl.problem import Problem, holds_target_instances
-from htl.sparse import Matrix, dense
+from htl.rows import Rows
+from htl.sparse import dense
 from htl.transfer.fusion import Fusion, Hypothesis, Views, fuse, whitening
 from htl.transfer.regression import MOST_LANDMARKS, BridgeRegression, Readout
 
@@ -30,12 +31,12 @@ INGREDIENTS = (
 
 
 @dataclass
-class Fused(Predictor):
+class Fused(RowPredictor):
     views: Views
     fusion: Fusion
 
-    def scores(self, instances: Matrix) -> Tensor:
-        return self.fusion.scores(*self.views(instances))
+    def scores_of(self, instances: Rows) -> Tensor:
+        return self.fusion.scores(*self.views.of(instances))
 
 
 @dataclass(kw_only=True)

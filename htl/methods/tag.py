@@ -11,7 +11,7 @@ from htl.methods.base import bridge_footprint
 from htl.methods.encoding import Encoder, EncodingMethod, scaled_bridge
 from htl.methods.htlic_relations import bridge_tags
 from htl.problem import Problem, Selection
-from htl.sparse import Matrix, inner_products, squared_lengths, take, unit_rows
+from htl.sparse import Matrix, inner_products, squared_lengths, take, unit_rows, used_columns
 
 
 @dataclass
@@ -56,6 +56,6 @@ class Tag(EncodingMethod):
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
         rows = problem.bridge_rows(tasks, self.bridge)
-        tags = take(bridge_tags(problem), rows)
+        tags = used_columns(take(bridge_tags(problem), rows))
         images = scaled_bridge(problem, rows)
         return NeighbourTags(problem.scaling, images, tags, rows >= 0, self.neighbours)

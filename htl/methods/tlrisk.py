@@ -16,11 +16,12 @@ from htl.errors import (
     check_seed,
     listing,
 )
-from htl.methods.base import Labelled, Method, Predictor, bridge_footprint
+from htl.methods.base import Labelled, Method, Predictor, RowPredictor, bridge_footprint
 from htl.methods.views import show_translations
 from htl.monitor import monitor
 from htl.problem import Problem, Selection, Source, holds_target_instances
-from htl.sparse import Matrix, dense, distributions, entrywise, row_sums
+from htl.rows import Rows
+from htl.sparse import dense, distributions, entrywise, reciprocal, row_sums
 from htl.translation import NCOS, Dissimilarity, Translator
 from htl.translation.dissimilarities import Plain
 from htl.translation.selection import information_gain, membership, most_informative
@@ -37,7 +38,7 @@ class Translated:
 
 
 @dataclass
-class LeastRisk(Predictor):
+class LeastRisk(RowPredictor):
     """Eq. 1: the class of least risk. The scores are the negated risks."""
 
     models: Tensor
@@ -46,10 +47,12 @@ class LeastRisk(Predictor):
     background: Tensor
     dissimilarity: Dissimilarity
 
-    def scores(self, instances: Matrix) -> Tensor:
-        instance_models = distributions(instances)  # Eq. 7
+    def scores_of(self, instances: Rows) -> Tensor:
+        instance_models = instances.map(distributions)  # Eq. 7
         risk = self.dissimilarity(self.models.flatten(1, 2), instance_models, self.background)
         risk = risk.unflatten(-1, self.models.shape[1:3]).transpose(1, 2)
+        if (self.prior == 1).all():
+            return -risk
         # Eq. 4 multiplies by the prior, which favours a class under NCOS and hurts it under KL.
         # Here it shrinks the risk's distance from its minimum, which always favours the class.
         excess, prior = risk - self.dissimilarity.minimum, self.prior[:, None, None, :]
@@ -74,9 +77,7 @@ class TLRisk(Method[Translated]):
 
     def __post_init__(self) -> None:
         if not callable(self.dissimilarity):
-            raise SettingError(
-                f"dissimilarity must be an object such as htl.translation.KL(), not {self.dissimilarity!r}"
-            )
+            raise SettingError("dissimilarity must be an object such as htl.translation.KL()")
         check_number("target_weight", self.target_weight, 0, 1e12)
         for name in ("words_per_class", "images_per_word"):
             if getattr(self, name) is not None:
@@ -127,7 +128,7 @@ class TLRisk(Method[Translated]):
             containing = (entrywise(source.documents, torch.sign).mT @ members).T[tasks]
             gain = information_gain(containing, members.sum(0)[tasks])
             count = self.words_per_class * tasks.shape[1]
-            words = words * most_informative(gain, words.any(1), count)[:, None, :]
+            words = words * most_informative(gain, words.sum(1) > 0, count)[:, None, :]
         return dense(distributions(words))
 
     def _prior(self, problem: Problem, tasks: Tensor) -> Tensor:
@@ -142,7 +143,11 @@ class TLRisk(Method[Translated]):
         models = state.models[:, None].expand(-1, labelled.labels.shape[1], -1, -1)
         if labelled.labels.numel():
             members = membership(labelled.labels, labelled.ways, models.dtype)
-            sums = distributions(labelled.instances).mT @ members.transpose(1, 2).flatten(2)
+            shares = (
+                members.transpose(1, 2).flatten(2)
+                * reciprocal(row_sums(labelled.instances))[..., None]
+            )
+            sums = labelled.instances.mT @ shares
             direct = dense(distributions(sums.mT)).unflatten(1, models.shape[1:3])  # p(y_t | c)
             models = models + self.target_weight * direct  # Eq. 6
         models = dense(distributions(models))

@@ -16,6 +16,7 @@ from torch import Tensor
 from htl.devices import block_budget, spans
 from htl.linalg import cross_moment
 from htl.problem import Scaling, scale
+from htl.rows import Rows
 from htl.sparse import Matrix, entrywise, inner_products, pack, unit_rows
 from htl.transfer.regression import Readout
 
@@ -43,9 +44,14 @@ class Views:
     whitening: Readout | None
 
     def __call__(self, instances: Matrix) -> tuple[Tensor, Matrix]:
-        scaled = scale(instances, self.scaling)
-        direct = self.whitening(scaled) if self.whitening else scaled
-        return self.transferred(scaled), unit_rows(direct)
+        transferred, direct = self.of(Rows(instances))
+        return transferred, direct.taken()
+
+    def of(self, instances: Rows) -> tuple[Tensor, Rows]:
+        scaled, readout = instances.map(lambda rows: scale(rows, self.scaling)), self.transferred
+        inputs = scaled.map(readout.kernel) if readout.kernel else scaled
+        direct = scaled.map(self.whitening) if self.whitening else scaled
+        return inputs @ readout.weights + readout.offsets, direct.map(unit_rows)
 
 
 def whitening(instances: Tensor) -> Readout:
@@ -67,7 +73,7 @@ class Fusion:
     biases: Tensor
     """(tasks, episodes, ways)."""
 
-    def scores(self, transferred: Tensor, direct: Matrix) -> Tensor:
+    def scores(self, transferred: Tensor, direct: Matrix | Rows) -> Tensor:
         flat = transferred @ self.transferred + direct @ self.direct
         return flat.unflatten(-1, self.biases.shape[1:]).transpose(1, 2) + self.biases[:, :, None]
 

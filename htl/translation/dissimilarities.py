@@ -11,6 +11,7 @@ from torch import Tensor
 
 from htl.devices import block_budget, spans
 from htl.errors import InputError, check_number
+from htl.rows import Rows
 from htl.sparse import (
     Matrix,
     dense_rows,
@@ -28,7 +29,7 @@ class Dissimilarity(ABC):
     """The value for two equal models."""
 
     @abstractmethod
-    def __call__(self, classes: Tensor, instances: Matrix, background: Tensor) -> Tensor:
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
         """The paper's Delta for every pair, (tasks, m, n).
 
         Args:
@@ -48,17 +49,19 @@ class KL(Dissimilarity):
     def __post_init__(self) -> None:
         check_number("smoothing", self.smoothing, 1e-9, 0.999)
 
-    def __call__(self, classes: Tensor, instances: Matrix, background: Tensor) -> Tensor:
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
         # log((1 - s) x + s b) = log(b) + log(s) + log1p((1 - s) x / (s b)). The last part is zero
         # wherever x is, so a sparse instance stays sparse. An empty instance becomes b itself.
         odds = (1 - self.smoothing) / (self.smoothing * background)
-        evidence = entrywise(scale_columns(instances, odds), torch.log1p) @ classes.mT
-        shrinkage = torch.xlogy(row_sums(instances), self.smoothing)
-        from_background = torch.xlogy(classes, classes / background).sum(-1)
+        evidence = (
+            instances.map(lambda x: entrywise(scale_columns(x, odds), torch.log1p)) @ classes.mT
+        )
+        shrinkage = torch.xlogy(instances.each(row_sums), self.smoothing)
+        from_background = (classes * (classes / background).clamp_min(1e-30).log()).sum(-1)
         divergence = from_background[..., None, :] - shrinkage[..., None] - evidence
         # A class without evidence must lose, so it gets the most that a divergence can be.
         most = -(self.smoothing * background.min()).log()
-        return torch.where(classes.any(-1)[..., None, :], divergence, most)
+        return torch.where(classes.sum(-1)[..., None, :] > 0, divergence, most)
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,8 @@ class NCOS(Dissimilarity):
 
     minimum = -1.0
 
-    def __call__(self, classes: Tensor, instances: Matrix, background: Tensor) -> Tensor:
-        return -(unit_rows(instances) @ F.normalize(classes, dim=-1).mT)
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
+        return instances.map(unit_rows) @ -F.normalize(classes, dim=-1).mT
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,11 @@ class NPCC(Dissimilarity):
 
     minimum = -1.0
 
-    def __call__(self, classes: Tensor, instances: Matrix, background: Tensor) -> Tensor:
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
         # Centring one side is enough for a covariance, and keeps the instances sparse.
         centred = classes - classes.mean(-1, keepdim=True)
         covariance = instances @ (centred * _inverse_spread(classes)[..., None]).mT
-        return -covariance * _inverse_spread(instances)[..., None]
+        return covariance * -instances.each(_inverse_spread)[..., None]
 
 
 def _inverse_spread(rows: Matrix) -> Tensor:
@@ -98,10 +101,10 @@ class Plain(Dissimilarity):
     function: Callable[[Tensor, Tensor], Tensor]
     minimum = 0.0
 
-    def __call__(self, classes: Tensor, instances: Matrix, background: Tensor) -> Tensor:
-        parts = []
-        for span in spans(instances.shape[1], classes.numel(), 8 * block_budget(classes.device)):
-            part = self.function(classes, rows := dense_rows(instances, span))
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
+        parts, stack = [], instances.taken()
+        for span in spans(stack.shape[1], classes.numel(), 8 * block_budget(classes.device)):
+            part = self.function(classes, rows := dense_rows(stack, span))
             if getattr(part, "shape", None) != (*rows.shape[:2], classes.shape[1]):
                 raise InputError(
                     "a dissimilarity must return the shape (tasks, instances, classes)"

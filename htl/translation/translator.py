@@ -5,6 +5,7 @@ from torch import Tensor
 
 from htl.devices import uniform
 from htl.problem import Bridge, holds_source_instances, holds_target_instances
+from htl.rows import Rows
 from htl.sparse import Matrix, Sparse, as_sparse, distributions, reciprocal, row_sums, take
 
 
@@ -28,12 +29,12 @@ class Translator:
             target = distributions(target)
         if holds_source_instances(bridge.kind):
             source = distributions(source)
-        self._target = take(target, rows)
+        self._target = Rows(target, rows)
         if rows_per_word is None:
             self._source = take(source, rows)
         else:
             self._source = _draw_per_word(as_sparse(source), rows, rows_per_word, seed)
-        self._marginal = (self._source.mT @ row_sums(self._target)[..., None]).mT
+        self._marginal = (self._source.mT @ self._target.each(row_sums)[..., None]).mT
 
     @property
     def translatable(self) -> Tensor:
@@ -43,7 +44,7 @@ class Translator:
     def __call__(self, words: Tensor) -> Tensor:
         """Sum over y_s of p(y_t | y_s) words[y_s]: from (tasks, n, h) to (tasks, n, d)."""
         by_row = self._source @ (words * reciprocal(self._marginal)).mT
-        return (self._target.mT @ by_row).mT
+        return self._target.combined(by_row).mT
 
 
 def _draw_per_word(source: Sparse, rows: Tensor, count: int, seed: int) -> Matrix:

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from htl.rows import Rows
 from htl.sparse import Sparse, distributions, take
 from htl.translation import KL, NCOS, NPCC
 
@@ -25,12 +26,12 @@ def test_against_the_paper_with_empty_and_constant_instances(ours, reference, sp
         for instance in instances.tolist()
     ]
     assert_close(
-        ours(classes[None], stack, BACKGROUND)[0], torch.tensor(expected, dtype=torch.float64)
+        ours(classes[None], Rows(stack), BACKGROUND)[0], torch.tensor(expected, dtype=torch.float64)
     )
 
 
 def test_under_kl_a_class_without_evidence_never_wins():
     classes = torch.cat([torch.zeros(1, 9), torch.eye(9)]).double()
-    divergence = KL()(classes[None], distributions(counts(1, 20, 9)), BACKGROUND)
+    divergence = KL()(classes[None], Rows(distributions(counts(1, 20, 9))), BACKGROUND)
     assert divergence.isfinite().all()
     assert (divergence[..., :1] >= divergence[..., 1:] - 1e-12).all()
