@@ -48,7 +48,7 @@ def spectral_start(model: Factorization) -> None:
         return total
 
     axes = top_eigenvectors(
-        operator, like.shape[1], model.rank, iterations=3, dtype=like.dtype, device=like.device
+        operator, like.shape[1], model.rank, iterations=4, dtype=like.dtype, device=like.device
     )
     # First each other factor is M @ axes, whose columns' squared lengths are the energies e.
     energies = {}

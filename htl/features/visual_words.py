@@ -133,6 +133,9 @@ class VisualWords:
 
     def describe(self, images: Sequence[Tensor], device: torch.device) -> Iterator[Described]:
         """Streams batches of one size. No image is padded, so none depends on the others."""
+        # Having freed one large block, glibc keeps the batches' temporaries for reuse. Otherwise
+        # it hands them back after each batch, and page faults take half of the time.
+        torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
         by_size = defaultdict(list)
         for place, image in enumerate(images):
             by_size[image.shape].append(place)
