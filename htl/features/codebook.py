@@ -6,9 +6,7 @@ from torch import Tensor
 from htl.devices import block_budget, spans, uniform
 from htl.linalg import linear
 from htl.monitor import monitor
-from htl.sparse import Sparse, squared_lengths
-
-_POINTS_PER_CENTRE = 32
+from htl.sparse import Sparse
 
 
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
@@ -22,30 +20,22 @@ def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
-    """Lloyd's algorithm on (n, d), from ``count`` random points.
-
-    Early iterations only need the centres' rough places, so each takes a fresh part of the points,
-    and the parts grow until the last two take all.
-    """
-    points = points[uniform((len(points),), seed, "kmeans", device=points.device).argsort()]
-    centres, start = points[:count], 0
+    """Lloyd's algorithm, from ``count`` random points of (n, d)."""
+    numbers = torch.arange(len(points), device=points.device)
+    ones, half_lengths = points.new_ones(len(points)), points.square().sum(1) / 2
+    centres = points[
+        uniform((len(points),), seed, "kmeans", device=points.device).argsort()[:count]
+    ]
     with monitor().progress("Codebook iterations", iterations) as advance:
-        for left in reversed(range(iterations)):
-            size = max(_POINTS_PER_CENTRE * count, int(len(points) * min(1, 1.4 ** (1 - left))))
-            start = 0 if start + size > len(points) else start
-            centres = _lloyd_step(points[start : start + size], centres)
-            start += size
+        for _ in range(iterations):
+            index, closeness = nearest(points, centres)
+            # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
+            members = Sparse.from_entries(index, numbers, ones, (count, len(points)))
+            sizes = members.offsets.diff()
+            centres = (members @ points) / sizes.clamp_min(1)[:, None]
+            # An empty cluster starts again at one of the points that are served worst.
+            worst = (half_lengths - closeness).topk(count).indices
+            spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
+            centres = torch.where(sizes[:, None] > 0, centres, spares)
             advance(1)
     return centres
-
-
-def _lloyd_step(points: Tensor, centres: Tensor) -> Tensor:
-    index, closeness = nearest(points, centres)
-    # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
-    numbers, shape = torch.arange(len(points), device=points.device), (len(centres), len(points))
-    members = Sparse.from_entries(index, numbers, torch.ones_like(closeness), shape)
-    sizes = members.offsets.diff()
-    # An empty cluster starts again at one of the points that are served worst.
-    worst = (squared_lengths(points) / 2 - closeness).topk(len(centres)).indices
-    spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
-    return torch.where(sizes[:, None] > 0, (members @ points) / sizes.clamp_min(1)[:, None], spares)

@@ -104,7 +104,9 @@ def read(path: Path, device: torch.device, make: Callable[[dict[str, Any]], Valu
     try:
         with reading(path):
             saved = load_checked(path)
-        if saved["format"] == "htl model" and saved["format_version"] > FORMAT_VERSION:
+        if not isinstance(saved, dict) or saved["format"] != "htl model":
+            raise ValueError("another kind of file")
+        if saved["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path} has the format {saved['format_version']}, which needs a later htl"
             )
