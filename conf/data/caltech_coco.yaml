@@ -1,6 +1,6 @@
 _target_: htl.data.CaltechCoco
 root: null       # holds, or gets, the three folders below; null is a folder in the cache
-download: false  # about 2.3 GB
+download: false
 classes: null    # null is the classes of the keywords
 caltech:
   _target_: htl.data.downloads.Archive
