@@ -77,6 +77,13 @@ def test_random_starts_give_the_objectives_figure(htl, command):
     assert len(results("sweep/seed=1")["curves"]["cmf/objective"]) == 21
 
 
+def test_results_of_format_1_still_give_their_report(command):
+    command(main, Path(__file__).with_name("format_1"), "--output", "report")
+    orig, htlic = summary("report")
+    assert float(orig["accuracy"]) == pytest.approx(0.794753)
+    assert float(htlic["difference"]) == pytest.approx(0.896605 - 0.794753, abs=1e-6)
+
+
 def test_what_is_no_sweep_is_refused(command, tmp_path):
     assert "there is no results.json" in command(main, "nowhere").err
     (tmp_path / "results.json").write_text(json.dumps({"format_version": 99}))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -32,16 +34,23 @@ def fit(settings, *callbacks, checkpoint=None):
     return module
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"loss": Huber()},
-        {"solver": Proximal(), "factors": {"V": {"nonnegative": True}}},
-        {"solver": TorchOptimizer(batch_rows=20), "loss": Huber()},
-    ],
-    ids=["squared", "huber", "prox", "adam"],
-)
+SETTINGS = {
+    "squared": {},
+    "huber": {"loss": Huber()},
+    "prox": {"solver": Proximal(), "factors": {"V": {"nonnegative": True}}},
+    "adam": {"solver": TorchOptimizer(batch_rows=20), "loss": Huber()},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_checkpoints_of_format_1_still_resume(name):
+    path = Path(__file__).with_name("format_1") / f"{name}.ckpt"
+    resumed = fit(SETTINGS[name], checkpoint=path)
+    assert resumed.history[:4] == torch.load(path, weights_only=True)["cmf"]["history"]
+    assert_close(resumed.objective, fit(SETTINGS[name]).objective, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_a_killed_fit_ends_where_an_unbroken_one_does(settings, tmp_path):
     with pytest.raises(Killed):
         fit(settings, ModelCheckpoint(tmp_path, "fit"), Kill())
