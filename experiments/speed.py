@@ -25,10 +25,12 @@ import synthetic
 import torch
 
 from htl import Problem, Protocol
-from htl.devices import choose_device, memory_budget, spans
+from htl.devices import choose_device
 from htl.evaluation import Episodes, predict
+from htl.evaluation.scoring import task_batches
 from htl.factorization import Relation, make_cmf, train
 from htl.features import VisualWords
+from htl.features.batches import describe
 from htl.features.codebook import kmeans, nearest
 from htl.features.visual_words import count_words
 from htl.features.words import Analyzer
@@ -88,17 +90,16 @@ def sift(device: torch.device, photos: Path | None) -> Case:
     images = pictures(200, 320, 240)
 
     def ours() -> Any:
-        return [
-            descriptors[0].clone()
-            for places, descriptors, _ in SIFT.describe(images, device)
-            if not places[0]
-        ]
+        def first(places: list[int], descriptors: torch.Tensor, usable: torch.Tensor) -> Any:
+            return None if places[0] else descriptors[0].clone()
+
+        return [kept for _, kept in describe(SIFT.descriptor, images, device, first)]
 
     def check(own: Any, peer: Any) -> tuple[bool, str]:
         import cv2
 
         # The two grids differ by a row and a column, and kornia orders a descriptor by angle first.
-        mine = own[0].cpu().view(55, 75, 8, 16).mT.flatten(2)[:54, :74].flatten(0, 1)
+        mine = own[0].cpu().reshape(55, 75, 8, 16).mT.flatten(2)[:54, :74].flatten(0, 1)
         cosine = float((mine * torch.from_numpy(peers.root_sift(peer[0]))).sum(1).mean())
         stock, _ = timed(
             lambda: [SIFT.descriptor.kornia(image[None, None]).detach() for image in images[:10]]
@@ -122,10 +123,9 @@ def sift(device: torch.device, photos: Path | None) -> Case:
 
 
 def codebook(device: torch.device, photos: Path | None) -> Case:
-    described = SIFT.describe(pictures(500, 192, 192), torch.device("cpu"))
-    points = torch.cat([descriptors[:, ::9].flatten(0, 1) for _, descriptors, _ in described])[
-        :100_000
-    ]
+    images, cpu = pictures(500, 192, 192), torch.device("cpu")
+    described = describe(SIFT.descriptor, images, cpu, lambda _, own, usable: own[:, ::9].clone())
+    points = torch.cat([part.flatten(0, 1) for _, part in described])[:100_000].contiguous()
 
     def check(own: Any, peer: Any) -> tuple[bool, str]:
         pair = own.cpu(), torch.from_numpy(peer.centroids)
@@ -224,22 +224,18 @@ def episodes(device: torch.device) -> Episodes:
     )
 
 
-def predictions(method: Any, problem: Problem) -> torch.Tensor:
-    """In the batches of tasks that `evaluate` would choose."""
-    whole = episodes(problem.device)
-    batches = spans(
-        171, method.footprint(problem, 600, 2) + 30 * 6 * 1112, memory_budget(problem.device)
-    )
-    return torch.cat(
-        [
-            predict(method, problem, Episodes(*(part[s] for part in vars(whole).values())))
-            for s in batches
-        ]
-    )
+def predictions(method: Any, problem: Problem) -> list[torch.Tensor]:
+    """For each task, made in the batches that `evaluate` would choose."""
+    parts = vars(episodes(problem.device)).values()
+    return [
+        task
+        for span in task_batches(method, problem, 171, instances=600, ways=2, repeats=30)
+        for task in predict(method, problem, Episodes(*(part[span] for part in parts)))
+    ]
 
 
 def same_predictions(own: Any, peer: Any) -> tuple[bool, str]:
-    share = float((own.cpu().numpy() == np.array(peer)).mean())
+    share = float((torch.stack(own).cpu().numpy() == np.array(peer)).mean())
     return share >= 0.995, f"{share:.2%} of predictions equal"
 
 
@@ -268,20 +264,18 @@ def tlrisk(device: torch.device, photos: Path | None) -> Case:
 
     def ours() -> Any:
         own = fresh(problem, device)
-        return torch.stack(
-            [
-                predictions(TLRisk(dissimilarity=d, words_per_class=None), own)
-                for d in (KL(), NCOS(), NPCC())
-            ],
-            1,
-        )
+        methods = (TLRisk(dissimilarity=d, words_per_class=None) for d in (KL(), NCOS(), NPCC()))
+        return [predictions(method, own) for method in methods]
+
+    def check(own: Any, peer: Any) -> tuple[bool, str]:
+        return same_predictions([torch.stack(task) for task in zip(*own, strict=True)], peer)
 
     def one_task(place: int) -> Any:
         task, members, labels, training = (part[place].numpy() for part in vars(drawn).values())
         rows = problem.bridge.matches.numpy()[task].any(0)
         return peers.tlrisk(z[rows], t[rows], words[task], x[members], labels, training, background)
 
-    return Case(ours, lambda: [one_task(place) for place in range(171)], same_predictions)
+    return Case(ours, lambda: [one_task(place) for place in range(171)], check)
 
 
 def pipeline(device: torch.device, photos: Path | None) -> Case:
@@ -327,10 +321,11 @@ def image_rate(device: torch.device) -> float:
         for image in pictures(25, *size)
     ] * 40
     centres = torch.rand(512, 128, device=device)
-    return (
-        len(images)
-        / timed(lambda: count_words(SIFT.describe(images, device), len(images), centres))[0]
-    )
+
+    def count(places: list[int], *both: torch.Tensor) -> torch.Tensor:
+        return count_words(centres, *both)
+
+    return len(images) / timed(lambda: list(describe(SIFT.descriptor, images, device, count)))[0]
 
 
 CASES = {

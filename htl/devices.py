@@ -3,14 +3,20 @@
 import hashlib
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from htl.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MOST_THREADS = 16
+"""More would wait for the interpreter's lock."""
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -55,6 +61,32 @@ def memory_budget(device: torch.device) -> int:
 def block_budget(device: torch.device) -> int:
     """How many numbers a temporary may hold. A CPU is fastest on blocks that stay in its cache."""
     return memory_budget(device) // (8 if device.type == "cuda" else 64)
+
+
+def keep_temporaries() -> None:
+    """Before a loop over blocks on a CPU, so that page faults do not take half of its time.
+
+    Having freed one large block, glibc keeps smaller ones for reuse instead of handing them back.
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+def side_by_side(
+    function: Callable[[Item], Result], items: Sequence[Item], device: torch.device
+) -> Iterator[Result]:
+    """`map`, with a CPU's threads each taking whole items, so that an item stays in one cache."""
+    threads = torch.get_num_threads()
+    if device.type == "cuda" or min(threads, len(items)) < 2:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(
+        min(threads, _MOST_THREADS), initializer=torch.set_num_threads, initargs=(1,)
+    )
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # or threads that start later would inherit the 1
 
 
 def spans(count: int, cost: int, budget: int) -> Iterator[slice]:

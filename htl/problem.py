@@ -1,5 +1,6 @@
 """What a method may read: matrices on one device, in four roles, and no target labels."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar, get_args
@@ -10,7 +11,7 @@ from torch import Tensor
 from htl.corpus import Corpus, Gram, as_corpus
 from htl.errors import InputError, check_choice, listing
 from htl.sampling import Sample
-from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, stored, unit_rows
+from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, unit_rows, value_range
 
 BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
 Scaling = Literal["sqrt", "unit", "none"]
@@ -25,7 +26,8 @@ def scale(rows: Matrix, scaling: Scaling) -> Matrix:
     ``sqrt`` is the square root of the L1-normalised counts, and ``unit`` is length 1.
     """
     if scaling == "sqrt":
-        return entrywise(distributions(rows), torch.sqrt)
+        # A CPU's sqrt is several times slower where there are zeros.
+        return entrywise(distributions(rows), lambda shares: shares.rsqrt_().reciprocal_())
     return unit_rows(rows) if scaling == "unit" else rows
 
 
@@ -142,9 +144,10 @@ class Problem:
             raise InputError(f"{name} differs from the target in its device or dtype")
         if isinstance(matrix, Gram):
             return
-        if not stored(matrix).isfinite().all():
+        least, most = value_range(matrix)
+        if not (math.isfinite(least) and math.isfinite(most)):
             raise InputError(f"{name} holds an infinite or NaN value")
-        if self.scaling == "sqrt" and name.endswith("target") and (stored(matrix) < 0).any():
+        if self.scaling == "sqrt" and name.endswith("target") and least < 0:
             raise InputError(f"{name} holds a negative value, which the scaling sqrt cannot take")
 
     def check_labels(self, name: str, labels: Tensor, count: int) -> None:
@@ -194,7 +197,7 @@ class Problem:
             bridge.source,
             *([self.source.documents] if self.source else []),
         ]
-        if any((stored(matrix) < 0).any() for matrix in matrices):
+        if any(value_range(matrix)[0] < 0 for matrix in matrices):
             raise InputError(
                 f"{method} reads features as probabilities, and these have negative values; "
                 "tlrisk_plus and htlic_plus take them, with a bridge of instances"

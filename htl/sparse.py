@@ -235,6 +235,12 @@ def stored(matrix: Matrix) -> Tensor:
     return matrix.values if isinstance(matrix, Sparse) else matrix
 
 
+def value_range(matrix: Matrix) -> tuple[float, float]:
+    """The least and the greatest stored number: NaN if there is one, and zeros if none."""
+    values = stored(matrix).detach()
+    return (float(values.min()), float(values.max())) if values.numel() else (0, 0)
+
+
 def row_cost(matrix: Matrix) -> int:
     """The memory that a row takes, with its indices, in floats."""
     overhead = 8 if isinstance(matrix, Sparse) else 1
@@ -247,9 +253,9 @@ def pack(mask: Tensor) -> Tensor:
     >>> pack(torch.tensor([[True, False, True], [False, True, False]])).tolist()
     [[0, 2], [1, -1]]
     """
-    width = int(mask.sum(-1).max())
-    index = torch.argsort(~mask, dim=-1, stable=True)[..., :width]
-    return index.masked_fill(~mask.gather(-1, index), -1)
+    positions, counts = mask.nonzero()[:, -1], mask.count_nonzero(-1)
+    used = torch.arange(int(counts.max()), device=mask.device) < counts[..., None]
+    return torch.full_like(used, -1, dtype=torch.int64).masked_scatter_(used, positions)
 
 
 def take(matrix: Matrix, index: Tensor) -> Matrix:

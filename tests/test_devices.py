@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 from htl import InputError, Protocol, evaluate
 from htl.cache import Cache
 from htl.data import Photos, Texts
-from htl.devices import choose_device
+from htl.devices import choose_device, side_by_side
 from htl.features import build_problem
 from htl.methods import HTLIC
 from htl.sparse import dense
@@ -55,6 +56,22 @@ def test_a_fit_leaves_nothing_behind(tmp_path, monkeypatch, capfd):
     assert torch.equal(torch.get_rng_state(), state)
     assert not list(tmp_path.iterdir())
     assert capfd.readouterr() == ("", "")
+
+
+def test_work_side_by_side_keeps_its_order_and_leaves_the_threads_as_they_were():
+    def work(item):
+        return 12 // item, torch.get_num_threads()
+
+    before, cpu = torch.get_num_threads(), torch.device("cpu")
+    torch.set_num_threads(2)
+    try:
+        assert list(side_by_side(work, [1, 2, 3], cpu)) == [(12, 1), (6, 1), (4, 1)]
+        with pytest.raises(ZeroDivisionError):
+            list(side_by_side(work, [1, 0, 3], cpu))
+        with ThreadPoolExecutor() as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_cuda_without_a_device_is_refused(monkeypatch):

@@ -1,5 +1,7 @@
 """Starting Hydra so that a mistake on the command line gets one line."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -16,6 +18,7 @@ from htl.app.markup import one_line
 
 
 def launch(command: str, function: Callable[[DictConfig], Any], config_name: str) -> None:
+    atexit.register(gc.freeze)  # or the interpreter spends a second on collecting as it exits
     sys.argv[1:] = for_hydra(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints its errors itself, at length
     try:

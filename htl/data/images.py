@@ -1,9 +1,7 @@
 """Decoding image files."""
 
-import re
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -15,11 +13,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from htl.data.files import file_digest, reading
+from htl.devices import side_by_side
 from htl.errors import InputError
 
 MOST_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
-_LUMA = (0.299, 0.587, 0.114)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32) / 255
 
 Result = TypeVar("Result")
 
@@ -47,10 +46,9 @@ def _decode(path: Path, side: int) -> Tensor:
             with Image.open(path, formats=_FORMATS) as image:
                 if image.width * image.height > MOST_PIXELS:
                     raise too_large
-                if image.format in ("JPEG", "MPO") and min(image.size) < 4 * side:
-                    return _with_torchvision(path)
                 image.draft(None, (2 * side, 2 * side))  # a large JPEG need not be decoded in full
-                return _with_pillow(ImageOps.exif_transpose(image))
+                ImageOps.exif_transpose(image, in_place=True)
+                return _pixels(image)
         except Image.DecompressionBombError as error:
             raise too_large from error
         except UnidentifiedImageError as error:
@@ -58,17 +56,10 @@ def _decode(path: Path, side: int) -> Tensor:
         except InputError:
             raise
         except (RuntimeError, SyntaxError, ValueError) as error:
-            raise OSError(re.sub(r"^.*\.cpp:\d+, ", "", str(error).splitlines()[0])) from error
+            raise OSError(str(error)) from error
 
 
-def _with_torchvision(path: Path) -> Tensor:
-    from torchvision.io import ImageReadMode, decode_jpeg
-
-    data = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
-    return decode_jpeg(data, ImageReadMode.RGB, apply_exif_orientation=True)[None]
-
-
-def _with_pillow(image: Image.Image) -> Tensor:
+def _pixels(image: Image.Image) -> Tensor:
     if image.mode.startswith(("I", "F")):  # grey, of more than 8 bits
         values = torch.from_numpy(np.array(image, np.float32)).nan_to_num().clamp_min(0)
         # Cameras often fill only 10, 12 or 14 of the 16 bits.
@@ -80,17 +71,10 @@ def _with_pillow(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)[None]
 
 
-def _resized(pixels: Tensor, size: list[int]) -> Tensor:
-    """(3, *size), from 0 to 1."""
-    if size != list(pixels.shape[2:]):
-        pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
-    return (pixels[0] / 255).expand(3, -1, -1)
-
-
 def _in_threads(load: Callable[[Path], Result], paths: Sequence[Path]) -> list[Result]:
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        warnings.filterwarnings("ignore", module=r"(torchvision|PIL)\.")
-        return list(pool.map(load, paths))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        return list(side_by_side(load, paths, torch.device("cpu")))
 
 
 def is_decodable(paths: Sequence[Path]) -> list[bool]:
@@ -108,21 +92,23 @@ def load_grey(paths: Sequence[Path], longer_side: int) -> list[Tensor]:
     """Grey images (height, width) from 0 to 1, resized, on the CPU."""
 
     def grey(path: Path) -> Tensor:
-        sides = (pixels := _decode(path, longer_side)).shape[2:]
-        red, green, blue = _resized(
-            pixels, [max(1, round(s * longer_side / max(sides))) for s in sides]
-        )
-        return red.mul(_LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
+        sides = list((pixels := _decode(path, longer_side)).shape[2:])
+        if (size := [max(1, round(s * longer_side / max(sides))) for s in sides]) != sides:
+            pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+        colours = pixels[0].expand(3, -1, -1).permute(1, 2, 0).numpy()
+        return torch.from_numpy(colours.astype(np.float32) @ _LUMA)
 
     return _in_threads(grey, paths)
 
 
 def load_squares(paths: Sequence[Path], side: int) -> Tensor:
     """The images' middle squares in colour, (images, 3, side, side) from 0 to 1, on the CPU."""
+    from torchvision.transforms.v2.functional import resized_crop  # takes a second to import
 
     def square(path: Path) -> Tensor:
         shorter = min((pixels := _decode(path, side)).shape[2:])
         top, left = ((length - shorter) // 2 for length in pixels.shape[2:])
-        return _resized(pixels[..., top : top + shorter, left : left + shorter], [side, side])
+        middle = resized_crop(pixels, top, left, shorter, shorter, [side, side], antialias=True)
+        return (middle[0] / 255).expand(3, -1, -1)
 
     return torch.stack(_in_threads(square, paths))

@@ -17,13 +17,13 @@ from htl.data.records import Precomputed, Records, keep_distinct
 from htl.errors import InputError, check_names, listing
 from htl.monitor import monitor
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source, holds_target_instances
-from htl.sparse import Matrix, as_sparse, join_rows, stored, take
+from htl.sparse import Matrix, as_sparse, join_rows, take, value_range
 
 Reference = Path | str | None
 
 
 def default_scaling(*matrices: Matrix | None) -> Scaling:
-    signed = any(bool((stored(matrix) < 0).any()) for matrix in matrices if matrix is not None)
+    signed = any(value_range(matrix)[0] < 0 for matrix in matrices if matrix is not None)
     return "unit" if signed else "sqrt"
 
 

@@ -9,16 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.devices import memory_budget, spans
+from htl.devices import keep_temporaries, memory_budget, spans
 from htl.distributed import shared_rows
 from htl.errors import InputError
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.tasks import Task
-from htl.methods.base import Labelled, Method, RowPredictor, watcher
+from htl.linalg import argmax
+from htl.methods.base import Labelled, Method, Predictor, RowPredictor, margins, watcher
 from htl.monitor import monitor
 from htl.problem import Problem
 from htl.rows import Rows
-from htl.sparse import pack, take
+from htl.sparse import pack
 
 
 @dataclass
@@ -69,8 +70,6 @@ def evaluate(
         raise InputError("cross-validation needs at least 2 instances of each class")
     ways = len(tasks[0])
     instances = sum(sorted(sizes)[-ways:])
-    cost = method.footprint(problem, instances, ways)
-    cost += protocol.repeats * _episode_cost(problem, instances, ways)
 
     def batch_accuracies(batch: Sequence[Task]) -> Tensor:
         episodes = protocol.draw(
@@ -89,13 +88,22 @@ def evaluate(
     def accuracies(own: Sequence[Task]) -> Tensor:
         found = []
         with monitor().progress(f"{type(method).__name__} tasks", len(own)) as advance:
-            for span in spans(len(own), cost, memory_budget(problem.device)):
+            for span in task_batches(method, problem, len(own), instances, ways, protocol.repeats):
                 found.append(batch_accuracies(own[span]))
                 advance(len(found[-1]))
         return torch.cat(found)
 
     names = [tuple(problem.classes[position] for position in task) for task in tasks]
     return Evaluation(names, shared_rows(accuracies, tasks, problem.device))
+
+
+def task_batches(
+    method: Method[Any], problem: Problem, tasks: int, instances: int, ways: int, repeats: int
+) -> Iterator[slice]:
+    """Runs of tasks that fit memory, where each task has at most so many instances."""
+    cost = method.footprint(problem, instances, ways)
+    cost += repeats * _episode_cost(problem, instances, ways)
+    return spans(tasks, cost, memory_budget(problem.device))
 
 
 def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:
@@ -140,6 +148,7 @@ def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor
 
     The method is handed the labels of ``episodes.training``, and no others.
     """
+    keep_temporaries()
     with monitor().stage("prepare"):
         state = method.prepare(problem, episodes.tasks)
     return _classify(method, state, problem, episodes)
@@ -158,28 +167,31 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
         with monitor().stage("predict"):
             for rows in spans(instances, row_cost, 2 * budget):
                 own = Rows.of(problem.target, episodes.members[:, rows])
-                scores = (
-                    predictor.scores_of(own)
-                    if isinstance(predictor, RowPredictor)
-                    else predictor.scores(own.taken())
-                )
+                scores = _scores(predictor, own, ways)
                 if not scores.sum().isfinite():
                     raise InputError(f"{type(method).__name__} gave scores that are not finite")
-                predictions[:, some, rows] = (
-                    scores[..., 1] > scores[..., 0] if ways == 2 else scores.argmax(-1)
-                )
+                predictions[:, some, rows] = scores < 0 if ways == 2 else argmax(scores)
     return predictions
+
+
+def _scores(predictor: Predictor, instances: Rows, ways: int) -> Tensor:
+    """The scores; or for two classes only the margins, which can take half of the work."""
+    if isinstance(predictor, RowPredictor):
+        return predictor.margins_of(instances) if ways == 2 else predictor.scores_of(instances)
+    scores = predictor.scores(instances.taken())
+    return margins(scores) if ways == 2 else scores
 
 
 def _labelled(problem: Problem, episodes: Episodes, repeats: slice) -> Labelled:
     training = episodes.training[:, repeats]
-    pool = pack(training.any(1))
-    labels = torch.where(training, episodes.labels[:, None, :], -1)
-    labels = labels.take_along_dim(pool.clamp_min(0)[:, None, :], dim=-1)
-    rows = episodes.members.gather(1, pool.clamp_min(0)).masked_fill(pool < 0, -1)
+    pool = pack(training.amax(1))
+    places, absent = pool.clamp_min(0), pool < 0
+    rows = episodes.members.gather(1, places).masked_fill(absent, -1)
+    labels = episodes.labels.gather(1, places).masked_fill(absent, -1)
+    known = training.gather(2, places[:, None, :].expand(-1, training.shape[1], -1))
     return Labelled(
-        take(problem.target, rows),
-        labels.masked_fill((pool < 0)[:, None, :], -1),
+        Rows.of(problem.target, rows),
+        torch.where(known, labels[:, None, :], -1),
         episodes.tasks.shape[1],
     )
 

@@ -13,6 +13,7 @@ from htl.factorization.penalties import FactorOptions
 from htl.factorization.regularizers import L1, L2, Laplacian, Orthogonality
 from htl.factorization.relations import Cooccurrence, Relation
 from htl.factorization.solvers import ConjugateGradient, Exact, Proximal, Solver, TorchOptimizer
+from htl.imports import quick_imports
 
 if TYPE_CHECKING:
     from htl.factorization.module import CMF
@@ -46,4 +47,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in ("CMF", "train"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.training"), name)
+    with quick_imports():
+        return getattr(import_module(f"{__name__}.training"), name)

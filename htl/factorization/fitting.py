@@ -12,6 +12,7 @@ from htl.factorization.penalties import FactorOptions
 from htl.factorization.relations import Relation
 from htl.factorization.solvers import ConjugateGradient, Solver
 from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start
+from htl.imports import quick_imports
 from htl.sparse import Matrix
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ def make_cmf(
     The spectral start applies to relations that share just their columns' factor. Others start
     at random.
     """
-    from htl.factorization.module import CMF  # Lightning takes seconds to import
+    with quick_imports():
+        from htl.factorization.module import CMF  # Lightning takes seconds to import
 
     check_choice("start", start, get_args(Start))
     solver = solver or ConjugateGradient()

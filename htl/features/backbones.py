@@ -118,7 +118,11 @@ class Backbone:
         device: torch.device,
     ) -> list[Tensor]:
         """Each group's features (images, d). Nothing is fitted."""
-        settings = self.fingerprint, code_version("torch", self.library), device.type
+        settings = (
+            self.fingerprint,
+            code_version("torch", "torchvision", "pillow", self.library),
+            device.type,
+        )
 
         def features(photos: Sequence[Photo]) -> Tensor:
             key = settings, [photo.digest for photo in photos]

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from htl.devices import block_budget, spans, uniform
-from htl.linalg import linear
+from htl.devices import block_budget, keep_temporaries, spans, uniform
+from htl.linalg import argmax, linear
 from htl.monitor import monitor
-from htl.sparse import Sparse
+from htl.sparse import Sparse, squared_lengths
+
+_POINTS_PER_CENTRE = 32
 
 
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
@@ -15,27 +17,39 @@ def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     index = points.new_empty(len(points), dtype=torch.int64)
     closeness = points.new_empty(len(points))
     for span in spans(len(points), len(centres), block_budget(points.device)):
-        torch.max(linear(points[span], centres, bias), dim=1, out=(closeness[span], index[span]))
+        scores = linear(points[span], centres, bias)
+        index[span] = argmax(scores)
+        closeness[span] = scores.gather(1, index[span, None])[:, 0]
     return index, closeness
 
 
 def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
-    """Lloyd's algorithm, from ``count`` random points of (n, d)."""
-    numbers = torch.arange(len(points), device=points.device)
-    ones, half_lengths = points.new_ones(len(points)), points.square().sum(1) / 2
-    centres = points[
-        uniform((len(points),), seed, "kmeans", device=points.device).argsort()[:count]
-    ]
+    """Lloyd's algorithm on (n, d), from ``count`` random points.
+
+    Early iterations only need the centres' rough places, so each takes a fresh part of the points,
+    and the parts grow until the last two take all.
+    """
+    keep_temporaries()
+    order = uniform((len(points),), seed, "kmeans", device=points.device).argsort()
+    points = points.index_select(0, order)
+    centres, start = points[:count], 0
     with monitor().progress("Codebook iterations", iterations) as advance:
-        for _ in range(iterations):
-            index, closeness = nearest(points, centres)
-            # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
-            members = Sparse.from_entries(index, numbers, ones, (count, len(points)))
-            sizes = members.offsets.diff()
-            centres = (members @ points) / sizes.clamp_min(1)[:, None]
-            # An empty cluster starts again at one of the points that are served worst.
-            worst = (half_lengths - closeness).topk(count).indices
-            spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
-            centres = torch.where(sizes[:, None] > 0, centres, spares)
+        for left in reversed(range(iterations)):
+            size = max(_POINTS_PER_CENTRE * count, int(len(points) * min(1, 1.4 ** (1 - left))))
+            start = 0 if start + size > len(points) else start
+            centres = _lloyd_step(points[start : start + size], centres)
+            start += size
             advance(1)
     return centres
+
+
+def _lloyd_step(points: Tensor, centres: Tensor) -> Tensor:
+    index, closeness = nearest(points, centres)
+    # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
+    numbers, shape = torch.arange(len(points), device=points.device), (len(centres), len(points))
+    members = Sparse.from_entries(index, numbers, torch.ones_like(closeness), shape)
+    sizes = members.offsets.diff()
+    # An empty cluster starts again at one of the points that are served worst.
+    worst = (squared_lengths(points) / 2 - closeness).topk(len(centres)).indices
+    spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
+    return torch.where(sizes[:, None] > 0, (members @ points) / sizes.clamp_min(1)[:, None], spares)

@@ -16,7 +16,7 @@ from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer
 from htl.problem import Problem
-from htl.sparse import Matrix, Sparse, stored
+from htl.sparse import Matrix, Sparse, value_range
 
 
 @dataclass
@@ -81,7 +81,7 @@ class GivenFeatures:
             raise InputError(
                 f"the model takes {self.width} features, and these rows have {matrix.shape[1]}"
             )
-        if not self.signed and (stored(matrix) < 0).any():
+        if not self.signed and value_range(matrix)[0] < 0:
             raise InputError("the model was fitted on counts, and these rows have negative values")
         return matrix.to(device)
 

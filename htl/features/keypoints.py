@@ -1,5 +1,6 @@
 """SIFT at interest points (Lowe 2004), as in both papers."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +19,8 @@ class KeypointSIFT:
     """The most for an image; the strongest are kept."""
     min_contrast: float = 0.0067
     """The least response, for grey values from 0 to 1."""
+
+    size_step = 1
 
     def __post_init__(self) -> None:
         check_integer("keypoints", self.keypoints, 1, 100_000)
@@ -38,6 +41,6 @@ class KeypointSIFT:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """For grey images (B, H, W): descriptors (B, n, 128), and (B, n) marking the real ones."""
-        with reproducible():
+        with reproducible() if images.is_cuda else nullcontext():
             _, responses, descriptors = self.kornia.to(images.device)(images[:, None])
         return descriptors, responses > self.min_contrast

@@ -1,41 +1,35 @@
 """Images as histograms of visual words."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import get_args
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from htl.cache import Cache, code_version, digest
 from htl.data.images import Photo, load_grey
-from htl.devices import block_budget, spans, uniform
+from htl.devices import spans, uniform
 from htl.distributed import from_first, shared_rows
 from htl.errors import InputError, check_choice, check_integer, check_seed
+from htl.features.batches import describe
 from htl.features.codebook import kmeans, nearest
 from htl.features.keypoints import KeypointSIFT
 from htl.features.sift import DenseSIFT
 from htl.monitor import monitor
 from htl.problem import Scaling
 
-Described = tuple[list[int], Tensor, Tensor]
-"""Some images' positions, their descriptors (images, n, 128), and which of those to use."""
-
 _PIXELS_AT_ONCE = 2**24
 _DESCRIPTORS_PER_IMAGE = 100
 
 
-def count_words(described: Iterator[Described], images: int, codebook: Tensor) -> Tensor:
-    counts = codebook.new_zeros(images, len(codebook))
-    for places, descriptors, usable in described:
-        words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(usable)
-        batch = counts.new_zeros(len(places), len(codebook))
-        counts[torch.tensor(places, device=counts.device)] = batch.scatter_add_(
-            1, words, usable.to(counts.dtype)
-        )
-    return counts
+def count_words(codebook: Tensor, descriptors: Tensor, usable: Tensor) -> Tensor:
+    """(images, words), from descriptors (images, n, 128) and the mask of those that count."""
+    words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(usable)
+    counts = codebook.new_zeros(len(usable), len(codebook))
+    return counts.scatter_add_(1, words, usable.to(counts.dtype))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +74,7 @@ class VisualWords:
 
     def _key(self, fitted_on: Sequence[Photo], device: torch.device) -> str:
         # Rounding differs between the CPU and CUDA, and k-means amplifies it.
-        versions = code_version("torch", "torchvision", "kornia", "pillow"), device.type
+        versions = code_version("torch", "kornia", "pillow"), device.type
         settings = asdict(self) | {"scaling": None}, type(self.descriptor).__name__
         return digest([settings, versions, [photo.digest for photo in fitted_on]])
 
@@ -98,17 +92,20 @@ class VisualWords:
         lots = uniform((len(photos),), self.seed, "images", device=torch.device("cpu"))
         chosen = lots.argsort()[: math.ceil(self.sample / _DESCRIPTORS_PER_IMAGE)].tolist()
         quota = math.ceil(self.sample / len(chosen))
-        shares = []
-        batches = self._describe([photos[at] for at in chosen], "Codebook", device)
-        for places, descriptors, usable in batches:
-            shape = usable.shape[1:]
-            draws = torch.stack(
-                [uniform(shape, self.seed, at, device=lots.device) for at in places]
-            )
-            picks = (draws.to(device) + ~usable).argsort(1)[:, :quota]
-            picked = descriptors.take_along_dim(picks[..., None], dim=1)
-            shares.append(picked[usable.gather(1, picks)])
-        sample = torch.cat(shares)
+
+        def pick(places: list[int], descriptors: Tensor, usable: Tensor) -> Tensor:
+            """(images, quota, 128), filled up with NaN."""
+            # An image's usable descriptors take its lots in turn, whatever its batch's padding.
+            shape = (usable.shape[1] + 1,)
+            draws = [uniform(shape, self.seed, at, device=lots.device) for at in places]
+            own = torch.stack(draws).to(device).gather(1, usable.cumsum(1)) + ~usable
+            picks = own.topk(min(quota, own.shape[1]), largest=False).indices[..., None]
+            picked = descriptors.take_along_dim(picks, dim=1)
+            picked.masked_fill_(~usable[..., None].gather(1, picks), torch.nan)
+            return F.pad(picked, (0, 0, 0, quota - picks.shape[1]), value=torch.nan)
+
+        picked = self._each([photos[at] for at in chosen], "Codebook", device, pick).flatten(0, 1)
+        sample = picked[~picked[:, 0].isnan()]
         if len(sample) < self.words:
             raise InputError(
                 f"the images give {len(sample)} descriptors that are not flat, "
@@ -118,29 +115,28 @@ class VisualWords:
 
     def histograms(self, photos: Sequence[Photo], codebook: Tensor) -> Tensor:
         """(images, words): how many of an image's descriptors are nearest to each word."""
-        described = self._describe(photos, "Histograms", codebook.device)
-        return count_words(described, len(photos), codebook)
+        return self._each(
+            photos, "Histograms", codebook.device, lambda _, *both: count_words(codebook, *both)
+        )
 
-    def _describe(
-        self, photos: Sequence[Photo], title: str, device: torch.device
-    ) -> Iterator[Described]:
+    def _each(
+        self,
+        photos: Sequence[Photo],
+        title: str,
+        device: torch.device,
+        use: Callable[[list[int], Tensor, Tensor], Tensor],
+    ) -> Tensor:
+        """The rows that ``use`` gives for each batch, as in `describe`, in the photos' order."""
+        order, parts = [], []
         with monitor().progress(f"{title}, images", len(photos)) as advance:
             for window in spans(len(photos), self.longer_side**2, _PIXELS_AT_ONCE):
                 images = load_grey([photo.path for photo in photos[window]], self.longer_side)
-                for places, descriptors, usable in self.describe(images, device):
-                    yield [window.start + place for place in places], descriptors, usable
-                    advance(len(places))
 
-    def describe(self, images: Sequence[Tensor], device: torch.device) -> Iterator[Described]:
-        """Streams batches of one size. No image is padded, so none depends on the others."""
-        # Having freed one large block, glibc keeps the batches' temporaries for reuse. Otherwise
-        # it hands them back after each batch, and page faults take half of the time.
-        torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
-        by_size = defaultdict(list)
-        for place, image in enumerate(images):
-            by_size[image.shape].append(place)
-        for size, places in by_size.items():
-            cost = size.numel() * self.descriptor.floats_per_pixel
-            for span in spans(len(places), cost, block_budget(device)):
-                batch = torch.stack([images[place] for place in places[span]]).to(device)
-                yield places[span], *self.descriptor(batch)
+                def shifted(places: list[int], *both: Tensor, start: int = window.start) -> Tensor:
+                    return use([start + place for place in places], *both)
+
+                for places, part in describe(self.descriptor, images, device, shifted):
+                    order += [window.start + place for place in places]
+                    parts.append(part)
+                    advance(len(places))
+        return torch.cat(parts)[torch.tensor(order, device=device).argsort()]

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 from htl.errors import InputError
 from htl.problem import Problem, Selection
 from htl.rows import Rows
-from htl.sparse import Matrix, row_cost
+from htl.sparse import Matrix, pack, row_cost
 
 State = TypeVar("State")
 
@@ -20,11 +22,20 @@ State = TypeVar("State")
 class Labelled:
     """The training sets of a batch of episodes. A task's episodes draw on one pool of rows."""
 
-    instances: Matrix
-    """(tasks, p, d)."""
+    rows: Rows
     labels: Tensor
     """(tasks, episodes, p): a position among the task's classes, or -1 outside the episode."""
     ways: int
+
+    @cached_property
+    def instances(self) -> Matrix:
+        """(tasks, p, d)."""
+        return self.rows.taken()
+
+    def by_class(self) -> Tensor:
+        """(tasks, episodes, ways, n): each class's places in the pool, padded with -1."""
+        classes = torch.arange(self.ways, device=self.labels.device)[:, None]
+        return pack(self.labels[:, :, None, :] == classes)
 
 
 def check_pool(labelled: Labelled, most: int) -> None:
@@ -50,6 +61,14 @@ class RowPredictor(Predictor):
 
     def scores(self, instances: Matrix) -> Tensor:
         return self.scores_of(Rows(instances))
+
+    def margins_of(self, instances: Rows) -> Tensor:
+        """For two classes, (tasks, episodes, m): negative just where the second wins."""
+        return margins(self.scores_of(instances))
+
+
+def margins(scores: Tensor) -> Tensor:
+    return scores[..., 0] - scores[..., 1]
 
 
 class Method(ABC, Generic[State]):

@@ -37,17 +37,21 @@ class EncodedSVM(RowPredictor):
     svm: LinearSVM
 
     def scores_of(self, instances: Rows) -> Tensor:
-        encoder = self.encoder
-        if type(encoder) not in (Encoder, Projection):
-            return self.svm.scores(encoder(instances.taken()))
-        scaled = instances.map(Encoder(encoder.scaling))
-        return self.svm.scores(
-            scaled @ encoder.basis if isinstance(encoder, Projection) else scaled
-        )
+        return self.svm.scores(_encoded(self.encoder, instances))
+
+    def margins_of(self, instances: Rows) -> Tensor:
+        return self.svm.decisions(_encoded(self.encoder, instances))[..., 0]
+
+
+def _encoded(encoder: Encoder, instances: Rows) -> Rows:
+    if type(encoder) not in (Encoder, Projection):
+        return Rows(encoder(instances.taken()))
+    scaled = instances.map(Encoder(encoder.scaling))
+    return Rows(scaled @ encoder.basis) if isinstance(encoder, Projection) else scaled
 
 
 def train_svm(encoder: Encoder, labelled: Labelled, cost: float) -> EncodedSVM:
-    encoded = replace(labelled, instances=encoder(labelled.instances))
+    encoded = replace(labelled, rows=_encoded(encoder, labelled.rows))
     return EncodedSVM(encoder, fit_svm(encoded, cost))
 
 

@@ -97,5 +97,6 @@ class FusedMethod(Method[Views]):
         if not self.uses("direct"):
             hypotheses = [replace(hypothesis, direct=0) for hypothesis in hypotheses]
         check_pool(labelled, _MOST_LABELLED)
-        views = state(labelled.instances)
-        return Fused(state, fuse(*views, labelled.labels, labelled.ways, hypotheses))
+        transferred, direct = state.of(labelled.rows)
+        fusion = fuse(transferred, direct.taken(), labelled.labels, labelled.ways, hypotheses)
+        return Fused(state, fusion)

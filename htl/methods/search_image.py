@@ -8,6 +8,7 @@ from torch import Tensor
 from htl.methods.base import Labelled, Method, Predictor, bridge_footprint, bridge_height
 from htl.methods.encoding import Encoder, check_cost, train_svm
 from htl.problem import Problem
+from htl.rows import Rows
 from htl.sparse import Matrix, join_rows, pack, take
 
 
@@ -57,7 +58,7 @@ class SearchImage(Method[SearchResults]):
     def fit(self, state: SearchResults, labelled: Labelled) -> Predictor:
         found = state.labels[:, None, :].expand(-1, labelled.labels.shape[1], -1)
         both = Labelled(
-            join_rows(labelled.instances, state.images),
+            Rows(join_rows(labelled.instances, state.images)),
             torch.cat([labelled.labels, found], dim=-1),
             labelled.ways,
         )

@@ -1,6 +1,7 @@
 """A linear SVM for every episode of a batch, one class against one as in LibSVM."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,10 +24,14 @@ class LinearSVM:
     """(tasks, episodes, pairs)."""
     ways: int
 
+    def decisions(self, features: Matrix | Rows) -> Tensor:
+        """(tasks, episodes, m, pairs)."""
+        products = (features @ self.weights).unflatten(-1, self.biases.shape[1:])
+        return products.transpose(1, 2).add_(self.biases[:, :, None, :])
+
     def scores(self, features: Matrix | Rows) -> Tensor:
         """(tasks, episodes, m, ways): signed margins for two classes, and votes for more."""
-        decisions = (features @ self.weights).unflatten(-1, self.biases.shape[1:])
-        decisions = decisions.transpose(1, 2) + self.biases[:, :, None, :]
+        decisions = self.decisions(features)
         if self.ways == 2:
             return torch.stack([decisions[..., 0], -decisions[..., 0]]).permute(1, 2, 3, 0)
         first, second = _pairs(self.ways, decisions.device)
@@ -45,10 +50,10 @@ def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
     labels, ways = labelled.labels, labelled.ways
     tasks, episodes, pool = labels.shape
     device = labels.device
-    features = entrywise(labelled.instances, Tensor.double)
+    features = labelled.rows.map(lambda matrix: entrywise(matrix, Tensor.double))
 
     # Each class's rows in each episode, then each pair's: (problems, n), padded with -1.
-    by_class = pack(labels[:, :, None, :] == torch.arange(ways, device=device)[:, None])
+    by_class = labelled.by_class()
     if not (by_class >= 0).any(-1).all():
         raise InputError("a class has no instance to train the SVM on; raise protocol.shots")
     first, second = _pairs(ways, device)
@@ -56,27 +61,33 @@ def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
     order = pack(members >= 0)
     signs = torch.where(order < by_class.shape[-1], 1, -1).double() * (order >= 0)
     members = members.gather(1, order.clamp_min(0)).clamp_min(0)
-    owners = torch.arange(len(members), device=device) // (episodes * len(first))
+    height = members.shape[1]
+    places = members.view(tasks, -1, height)
 
     # Small episodes compute their own kernels; large ones share the pool's Gram matrix.
-    height = members.shape[1]
-    is_small = isinstance(features, Tensor) and 4 * len(members) * height**2 < tasks * pool**2
-    gram = None if is_small else inner_products(features, features).contiguous()
+    if isinstance(features.matrix, Tensor) and 4 * len(members) * height**2 < tasks * pool**2:
+        kernels = partial(_own_kernels, features.matrix, features.numbers(places).flatten(0, 1))
+    else:
+        stack = features.taken()
+        kernels = partial(_from_gram, inner_products(stack, stack).contiguous(), members)
 
-    def kernels(rows: Tensor, places: Tensor) -> Tensor:
-        if gram is not None:
-            return gram.take(places[:, :, None] * pool + rows[:, None, :])
-        parts = spans(len(places), height * features.shape[-1], block_budget(device) // 4)
-        gathered = (take(features, places[part]) for part in parts)
-        return torch.cat([inner_products(own, own) for own in gathered])
-
-    coefficients, biases = signs.new_zeros(len(members), pool), signs.new_zeros(len(members))
+    coefficients, biases = torch.zeros_like(signs), signs.new_zeros(len(members))
     for span in spans(len(members), height**2, block_budget(device)):
-        width = int(signs[span].abs().sum(1).max())
-        rows = members[span, :width]
-        kernel = kernels(rows, owners[span, None] * pool + rows)
-        solution, biases[span] = solve_dual(kernel, signs[span, :width], cost)
-        coefficients[span].scatter_add_(1, rows, solution)
-    weights = features.mT @ coefficients.view(tasks, -1, pool).mT
-    dtype = labelled.instances.dtype
+        own = span, slice(int(signs[span].abs().sum(1).max()))
+        coefficients[own], biases[span] = solve_dual(kernels(own), signs[own], cost)
+    weights = features.sums(places, coefficients.view_as(places)).mT
+    dtype = labelled.rows.matrix.dtype
     return LinearSVM(weights.to(dtype), biases.view(tasks, episodes, -1).to(dtype), ways)
+
+
+def _own_kernels(matrix: Tensor, numbers: Tensor, own: tuple[slice, slice]) -> Tensor:
+    rows = numbers[own]
+    parts = spans(len(rows), rows.shape[1] * matrix.shape[-1], block_budget(rows.device) // 4)
+    gathered = (take(matrix, rows[part]) for part in parts)
+    return torch.cat([inner_products(each, each) for each in gathered])
+
+
+def _from_gram(gram: Tensor, members: Tensor, own: tuple[slice, slice]) -> Tensor:
+    (tasks, pool, _), rows = gram.shape, members[own]
+    owners = torch.arange(len(members), device=gram.device)[own[0]] // (len(members) // tasks)
+    return gram.take((owners[:, None] * pool + rows)[:, :, None] * pool + rows[:, None, :])

@@ -1,11 +1,13 @@
 """The dual of LibSVM's C-SVC, for a batch of small problems at once.
 
-A primal-dual interior-point method (Mehrotra's predictor and corrector) in float64. Its number of
+Small problems are first tried with an active-set method, which is exact where it ends. The rest go
+to a primal-dual interior-point method (Mehrotra's predictor and corrector). Its number of
 iterations hardly depends on the kernel's conditioning, where coordinate methods such as SMO crawl
-on nearly collinear features.
+on nearly collinear features. All is in float64.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from htl.sparse import reciprocal
@@ -13,6 +15,8 @@ from htl.sparse import reciprocal
 _MOST_ITERATIONS = 60
 _TOLERANCE = 1e-8
 _STEP_FRACTION = 0.95
+_MOST_GUESSES = 8
+_LARGEST_GUESSED = 64
 
 
 def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tensor]:
@@ -35,7 +39,10 @@ def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tens
     distinct = scale > 1e-14 * magnitude
     scale = torch.where(distinct, scale, 1)
     quadratic = centred.mul_((signs * distinct / scale)[:, :, None]).mul_(signs[:, None, :])
-    coefficients = _interior_point(quadratic, signs, cost * scale) * signs * distinct / scale
+    alpha, rest = _active_set(quadratic, signs, upper := cost * scale)
+    if len(rest):
+        alpha[rest] = _interior_point(quadratic[rest], signs[rest], upper[rest])
+    coefficients = alpha * signs * distinct / scale
     coefficients -= used * coefficients.sum(1, keepdim=True) / count
     return coefficients, _bias(_times(kernel, coefficients), signs)
 
@@ -50,6 +57,42 @@ def _bias(decisions: Tensor, signs: Tensor) -> Tensor:
     kinks = (signs - decisions).masked_fill(signs == 0, torch.inf).sort(1).values
     positives = (signs > 0).sum(1, keepdim=True)
     return kinks.gather(1, torch.cat([positives - 1, positives], dim=1)).mean(1)
+
+
+def _active_set(quadratic: Tensor, signs: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+    """The solutions to `_interior_point`'s problems, and the numbers of those that it left.
+
+    Guesses which variables lie on a bound, solves for the others, and corrects the guess until the
+    optimality conditions hold (Hintermueller, Ito and Kunisch 2002).
+    """
+    solutions, rest = torch.zeros_like(signs), torch.arange(len(signs), device=signs.device)
+    low, high = signs == 0, torch.zeros_like(signs, dtype=torch.bool)
+    for _ in range(_MOST_GUESSES if signs.shape[1] <= _LARGEST_GUESSED else 0):
+        free, fixed = ~(low | high), high * upper
+        # Where no variable is free, the bias is zero and only has to pass the check below.
+        border = signs * free
+        system = F.pad(quadratic * (free[:, :, None] & free[:, None, :]), (0, 1, 0, 1))
+        system[:, -1, :-1] = system[:, :-1, -1] = border
+        system.diagonal(dim1=1, dim2=2).add_(torch.cat([~free, ~free.any(1, True)], dim=1))
+        right = (1 - _times(quadratic, fixed)) * free, -(signs * fixed).sum(1, keepdim=True)
+        solved = torch.linalg.solve_ex(system, torch.cat(right, dim=1)).result
+        alpha, bias = solved[:, :-1] * free + fixed, solved[:, -1:]
+        gradient = (_times(quadratic, alpha) - 1 + bias * signs) * signs.abs()
+
+        goal = _TOLERANCE * upper.clamp(1e-6, 1)
+        is_optimal = ((gradient <= goal) | low) & ((gradient >= -goal) | high)
+        is_optimal &= (alpha >= 0) & (alpha <= upper)
+        balanced = (signs * alpha).sum(1).abs() <= _TOLERANCE * alpha.sum(1)
+        solutions[rest] = alpha
+        going = (~(is_optimal.all(1) & balanced)).nonzero()[:, 0]
+        low = torch.where(free, alpha < 0, low & (gradient >= 0))
+        high = torch.where(free, alpha > upper, high & (gradient <= 0))
+        rest, quadratic, signs, upper, low, high = (
+            part.index_select(0, going) for part in (rest, quadratic, signs, upper, low, high)
+        )
+        if not len(rest):
+            break
+    return solutions, rest
 
 
 def _interior_point(quadratic: Tensor, signs: Tensor, upper: Tensor) -> Tensor:

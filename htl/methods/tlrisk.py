@@ -23,7 +23,7 @@ from htl.problem import Problem, Selection, Source, holds_target_instances
 from htl.rows import Rows
 from htl.sparse import dense, distributions, entrywise, reciprocal, row_sums
 from htl.translation import NCOS, Dissimilarity, Translator
-from htl.translation.dissimilarities import Plain
+from htl.translation.dissimilarities import Affine, Plain
 from htl.translation.selection import information_gain, membership, most_informative
 
 
@@ -57,6 +57,11 @@ class LeastRisk(RowPredictor):
         # Here it shrinks the risk's distance from its minimum, which always favours the class.
         excess, prior = risk - self.dissimilarity.minimum, self.prior[:, None, None, :]
         return -(risk + excess * (prior ** -excess.sign() - 1))
+
+    def margins_of(self, instances: Rows) -> Tensor:
+        if not isinstance(self.dissimilarity, Affine) or (self.prior != 1).any():
+            return super().margins_of(instances)
+        return self.dissimilarity.gaps(self.models, instances.map(distributions), self.background)
 
 
 @dataclass(kw_only=True)
@@ -99,7 +104,7 @@ class TLRisk(Method[Translated]):
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
         own = bridge_footprint(problem, ways, self.bridge, 16 * ways)
-        return 2 * super().footprint(problem, instances, ways) + own
+        return super().footprint(problem, instances, ways) + own
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Translated:
         problem.need_counts("tlrisk")
@@ -111,7 +116,8 @@ class TLRisk(Method[Translated]):
             raise InputError("no word of the source documents has a translation in the bridge")
         models = translator(words)
         show_translations(problem, tasks, words, models)
-        return Translated(models, self._prior(problem, tasks), _background(problem))
+        background = problem.derived("background", lambda: _background(problem))
+        return Translated(models, self._prior(problem, tasks), background)
 
     def _class_words(
         self, source: Source, classes: int, tasks: Tensor, translator: Translator
@@ -140,20 +146,25 @@ class TLRisk(Method[Translated]):
         return prior / prior.mean(1, keepdim=True)
 
     def fit(self, state: Translated, labelled: Labelled) -> Predictor:
-        models = state.models[:, None].expand(-1, labelled.labels.shape[1], -1, -1)
-        if labelled.labels.numel():
-            members = membership(labelled.labels, labelled.ways, models.dtype)
-            shares = (
-                members.transpose(1, 2).flatten(2)
-                * reciprocal(row_sums(labelled.instances))[..., None]
-            )
-            sums = labelled.instances.mT @ shares
-            direct = dense(distributions(sums.mT)).unflatten(1, models.shape[1:3])  # p(y_t | c)
-            models = models + self.target_weight * direct  # Eq. 6
-        models = dense(distributions(models))
+        models = self._class_models(state.models, labelled)
         given = self.dissimilarity
         dissimilarity = given if isinstance(given, Dissimilarity) else Plain(given)
         return LeastRisk(models, state.prior, state.background, dissimilarity)
+
+    def _class_models(self, translated: Tensor, labelled: Labelled) -> Tensor:
+        """Eq. 6, normalised: (tasks, episodes, ways, d)."""
+        translated, episodes = translated[:, None], labelled.labels.shape[1]
+        if not (labelled.labels >= 0).any():
+            return dense(distributions(translated)).expand(-1, episodes, -1, -1)
+        # All normalising is done on the rows' weights, so that the models are written only once.
+        places = labelled.by_class()
+        sums = labelled.rows.each(row_sums).gather(1, places.clamp_min(0).flatten(1))
+        weights = reciprocal(sums.view_as(places)) * (places >= 0)
+        counts = weights.sign().sum(-1, keepdim=True)
+        totals = translated.sum(-1, keepdim=True) + self.target_weight * counts.sign()
+        weights = weights * (self.target_weight * reciprocal(counts * totals))
+        direct = labelled.rows.sums(places.clamp_min(0).flatten(1, 2), weights.flatten(1, 2))
+        return direct.unflatten(1, places.shape[1:3]).addcmul_(translated, reciprocal(totals))
 
 
 def _background(problem: Problem) -> Tensor:

@@ -21,6 +21,7 @@ from htl.methods import Labelled, Method, Predictor
 from htl.models import storage
 from htl.monitor import monitor
 from htl.problem import Problem
+from htl.rows import Rows
 from htl.sparse import Matrix, row_cost, squared_lengths, take
 
 
@@ -35,7 +36,7 @@ def fit_one(method: Method[Any], problem: Problem, labels: Tensor, state: Any = 
     if len(problem.classes) < 2:
         raise InputError("a classifier needs at least 2 classes")
     rows = (labels >= 0).nonzero().T
-    labelled = Labelled(take(problem.target, rows), labels[rows][None], len(problem.classes))
+    labelled = Labelled(Rows.of(problem.target, rows), labels[rows][None], len(problem.classes))
     return method.fit(state or prepare_one(method, problem), labelled)
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from htl.devices import block_budget, spans
@@ -19,6 +18,7 @@ from htl.sparse import (
     reciprocal,
     row_sums,
     scale_columns,
+    scale_rows,
     squared_lengths,
     unit_rows,
 )
@@ -39,9 +39,38 @@ class Dissimilarity(ABC):
         """
 
 
+class Affine(Dissimilarity):
+    """``biases - scales * (features(instance) @ class)``, plus a term of the instance alone."""
+
+    @abstractmethod
+    def features(self, instances: Matrix, background: Tensor) -> Matrix:
+        """Row by row."""
+
+    @abstractmethod
+    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For classes (..., d): the vectors to multiply by, and their scales and biases (...)."""
+
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
+        vectors, scales, biases = self.terms(classes, background)
+        products = instances.map(lambda rows: self.features(rows, background)) @ vectors.mT
+        return torch.addcmul(biases[:, None, :], products, scales[:, None, :], value=-1)
+
+    def gaps(self, pairs: Tensor, instances: Rows, background: Tensor) -> Tensor:
+        """For classes (tasks, n, 2, d): the second's value less the first's, (tasks, n, m)."""
+        vectors, scales, biases = self.terms(pairs, background)
+        # Two products and a difference, as a fused one would not give two equal classes a tie.
+        first, second = (vectors[:, :, side] * scales[:, :, side, None] for side in (0, 1))
+        features = instances.map(lambda rows: self.features(rows, background))
+        return (features @ first.sub_(second).mT).mT.add_(biases.diff())
+
+
 @dataclass(frozen=True)
-class KL(Dissimilarity):
-    """KL(class || instance), with the instance smoothed toward the background (Jelinek-Mercer)."""
+class KL(Affine):
+    """KL(class || instance), with the instance smoothed toward the background (Jelinek-Mercer).
+
+    ``log((1 - s) x + s b) = log(b) + log(s) + log1p((1 - s) x / (s b))``. The last part is zero
+    wherever x is, so a sparse instance stays sparse. An empty instance becomes b itself.
+    """
 
     smoothing: float = 0.1
     minimum = 0.0
@@ -49,42 +78,48 @@ class KL(Dissimilarity):
     def __post_init__(self) -> None:
         check_number("smoothing", self.smoothing, 1e-9, 0.999)
 
-    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
-        # log((1 - s) x + s b) = log(b) + log(s) + log1p((1 - s) x / (s b)). The last part is zero
-        # wherever x is, so a sparse instance stays sparse. An empty instance becomes b itself.
+    def features(self, instances: Matrix, background: Tensor) -> Matrix:
         odds = (1 - self.smoothing) / (self.smoothing * background)
-        evidence = (
-            instances.map(lambda x: entrywise(scale_columns(x, odds), torch.log1p)) @ classes.mT
-        )
-        shrinkage = torch.xlogy(instances.each(row_sums), self.smoothing)
-        from_background = (classes * (classes / background).clamp_min(1e-30).log()).sum(-1)
-        divergence = from_background[..., None, :] - shrinkage[..., None] - evidence
+        return entrywise(scale_columns(instances, odds), Tensor.log1p_)
+
+    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        divergence = (classes / background).clamp_min_(1e-30).log_().mul_(classes).sum(-1)
         # A class without evidence must lose, so it gets the most that a divergence can be.
-        most = -(self.smoothing * background.min()).log()
-        return torch.where(classes.sum(-1)[..., None, :] > 0, divergence, most)
+        biases = torch.where(classes.sum(-1) > 0, divergence, -background.min().log())
+        return classes, torch.ones_like(biases), biases
+
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
+        shrinkage = torch.xlogy(instances.each(row_sums), self.smoothing)
+        return super().__call__(classes, instances, background) - shrinkage[..., None]
 
 
 @dataclass(frozen=True)
-class NCOS(Dissimilarity):
+class NCOS(Affine):
     """The negated cosine. It is 0 for an empty instance."""
 
     minimum = -1.0
 
-    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
-        return instances.map(unit_rows) @ -F.normalize(classes, dim=-1).mT
+    def features(self, instances: Matrix, background: Tensor) -> Matrix:
+        return unit_rows(instances)
+
+    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        scales = reciprocal(torch.linalg.vector_norm(classes, dim=-1))
+        return classes, scales, torch.zeros_like(scales)
 
 
 @dataclass(frozen=True)
-class NPCC(Dissimilarity):
+class NPCC(Affine):
     """The negated Pearson correlation. It is 0 for an empty or constant instance."""
 
     minimum = -1.0
 
-    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
+    def features(self, instances: Matrix, background: Tensor) -> Matrix:
+        return scale_rows(instances, _inverse_spread(instances))
+
+    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # Centring one side is enough for a covariance, and keeps the instances sparse.
-        centred = classes - classes.mean(-1, keepdim=True)
-        covariance = instances @ (centred * _inverse_spread(classes)[..., None]).mT
-        return covariance * -instances.each(_inverse_spread)[..., None]
+        scales = _inverse_spread(classes)
+        return classes - classes.mean(-1, keepdim=True), scales, torch.zeros_like(scales)
 
 
 def _inverse_spread(rows: Matrix) -> Tensor:

@@ -31,10 +31,10 @@ class Translator:
             source = distributions(source)
         self._target = Rows(target, rows)
         if rows_per_word is None:
-            self._source = take(source, rows)
+            self._source = Rows(source, rows)
         else:
-            self._source = _draw_per_word(as_sparse(source), rows, rows_per_word, seed)
-        self._marginal = (self._source.mT @ self._target.each(row_sums)[..., None]).mT
+            self._source = Rows(_draw_per_word(as_sparse(source), rows, rows_per_word, seed))
+        self._marginal = self._source.combined(self._target.each(row_sums)[..., None]).mT
 
     @property
     def translatable(self) -> Tensor:

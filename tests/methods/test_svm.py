@@ -4,10 +4,11 @@ import torch
 from sklearn.svm import SVC
 
 from htl import Protocol
-from htl.methods import HTLIC, Labelled
+from htl.methods import HTLIC, Labelled, svm_dual
 from htl.methods.svm import fit_svm
 from htl.methods.svm_dual import solve_dual
 from htl.problem import scale
+from htl.rows import Rows
 from htl.sparse import dense, take
 
 from helpers import counts
@@ -19,7 +20,7 @@ def agreement(features, problem, labels, protocol):
     episodes = protocol.draw(problem.classes, labels, tasks)
     training = torch.where(episodes.training, episodes.labels[:, None], -1)
     stack = take(features, episodes.members)
-    ours = fit_svm(Labelled(stack, training, tasks.shape[1]), 10).scores(stack).argmax(-1)
+    ours = fit_svm(Labelled(Rows(stack), training, tasks.shape[1]), 10).scores(stack).argmax(-1)
     equal = []
     for task, rows in enumerate(dense(stack).double()):
         for repeat, known in enumerate(training[task]):
@@ -77,8 +78,36 @@ def test_the_duality_gap_closes(size, width):
     torch.testing.assert_close(primal, alphas.sum(1) - half_norm, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize("cost", [1e-6, 0.01, 1, 1e4])
+@pytest.mark.parametrize(("count", "width"), [(2, 9), (5, 60), (6, 2), (24, 60), (24, 5)])
+def test_the_active_set_is_no_worse_than_the_interior_point(cost, count, width, monkeypatch):
+    features = counts(300, count, width, density=0.9)
+    features[::3, -1] = features[::3, 0]  # one instance twice, under either label
+    signs = torch.where(counts(300, count, seed=1) > 0, 1.0, -1.0).double()
+    signs[:, 0], signs[:, 1], signs[::2, 4:-1] = 1, -1, 0
+    kernel = features @ features.mT
+
+    def objective():
+        coefficients, bias = solve_dual(kernel, signs, cost)
+        products = (kernel @ coefficients[..., None])[..., 0]
+        hinges = (1 - signs * (products + bias[:, None])).clamp_min(0) * signs.abs()
+        return (coefficients * products / 2 + cost * hinges).sum(1)
+
+    guessed = objective()
+    monkeypatch.setattr(svm_dual, "_MOST_GUESSES", 0)
+    assert (guessed <= objective() * (1 + 1e-7)).all()
+
+
+def test_few_instances_of_many_features_need_no_interior_point(monkeypatch):
+    monkeypatch.delattr(svm_dual, "_interior_point")
+    features, signs = counts(200, 5, 100), torch.tensor([1.0, 1, -1, -1, -1]).double()
+    coefficients, bias = solve_dual(kernel := features @ features.mT, signs.repeat(200, 1), 10)
+    margins = signs * ((kernel @ coefficients[..., None])[..., 0] + bias[:, None])
+    torch.testing.assert_close(margins.amin(1), torch.ones_like(bias))
+
+
 @pytest.mark.parametrize("value", [0.0, 3.7])
 def test_identical_instances_give_the_majority(value):
     features = torch.full((1, 3, 4), value)
-    scores = fit_svm(Labelled(features, torch.tensor([[[0, 1, 1]]]), 2), 10).scores(features)
+    scores = fit_svm(Labelled(Rows(features), torch.tensor([[[0, 1, 1]]]), 2), 10).scores(features)
     assert scores[0, 0].tolist() == [[-1, 1]] * 3

@@ -7,12 +7,14 @@ from torch.testing import assert_close
 from htl import InputError, Protocol, evaluate
 from htl.evaluation import predict
 from htl.methods import Labelled, TLRisk
+from htl.methods.tlrisk import LeastRisk
 from htl.monitor import Monitor
-from htl.sparse import dense, take
+from htl.rows import Rows
+from htl.sparse import dense, distributions, take
 from htl.translation import KL, NCOS, NPCC
 
 import naive
-from helpers import small_problem
+from helpers import counts, small_problem
 
 PAIRS = [(KL(), naive.kl), (NCOS(), naive.ncos), (NPCC(), naive.npcc)]
 
@@ -26,7 +28,7 @@ def test_algorithm_1_against_the_paper(dissimilarity, reference, sparse):
     labels = torch.tensor([[[0, 0, 1, 2], [-1] * 4], [[0, 1, 2, -1], [0, 1, 2, 2]]])
     method = TLRisk(dissimilarity=dissimilarity, target_weight=0.3, words_per_class=None)
     predictor = method.fit(
-        method.prepare(problem, tasks), Labelled(take(problem.target, pool), labels, 3)
+        method.prepare(problem, tasks), Labelled(Rows(problem.target, pool), labels, 3)
     )
     scores = predictor.scores(take(problem.target, torch.arange(8).expand(2, -1)))
 
@@ -58,6 +60,20 @@ def test_a_larger_prior_favours_its_class(dissimilarity):
     assert (chosen[0] <= chosen[1]).all()
     assert (chosen[1] <= chosen[2]).all()
     assert chosen[0].sum() < chosen[1].sum() < chosen[2].sum()
+
+
+@pytest.mark.parametrize("dissimilarity", [KL(), NCOS(), NPCC()])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_margins_are_the_scores_difference_and_equal_classes_tie(dissimilarity, sparse):
+    target = small_problem(sparse=sparse)[0].target
+    models = distributions(counts(2, 3, 2, 14))
+    models[0, 0, 1], models[1, 1, 0] = models[0, 0, 0], 0
+    background = distributions(counts(14, density=1))
+    predictor = LeastRisk(models, torch.ones(2, 2), background, dissimilarity)
+    rows = Rows.of(target, torch.tensor([[0, 5, 9, -1], [3, 5, 40, 41]]))
+    scores, margins = predictor.scores_of(rows), predictor.margins_of(rows)
+    assert_close(margins, scores[..., 0] - scores[..., 1])
+    assert not margins[0, 0].any()
 
 
 def test_an_unknown_class_in_the_prior_is_refused():
