@@ -1,8 +1,9 @@
 """Time and peak memory of whole commands, on inputs that are large in one way each.
 
-    python experiments/scale.py FOLDER [--only CASE] [override ...]
+    python experiments/scale.py FOLDER [--only CASE] [--losses] [override ...]
 
-The inputs are generated into FOLDER, once. Every case starts from an empty cache.
+The inputs are generated into FOLDER, once. Every case starts from an empty cache. --losses runs
+three iterations of HTLIC under each loss, on one task, in place of the case's methods.
 """
 
 import argparse
@@ -73,9 +74,7 @@ def write_features(folder: Path, **sizes: int) -> list[str]:
         ("s", problem.source.documents),
         ("f", problem.corpus),
     ):
-        scipy.sparse.save_npz(
-            folder / name, scipy.sparse.csr_array((m.values, m.columns, m.offsets), m.shape), False
-        )
+        scipy.sparse.save_npz(folder / name, synthetic.to_scipy(m), False)
     roles = """target=dense.npz:x labels=dense.npz:y bridge_target=dense.npz:z bridge_source=t.npz
     bridge_labels=dense.npz:y source=s.npz source_labels=dense.npz:c corpus=f.npz
     bridge_kind=tagged_targets"""
@@ -112,6 +111,8 @@ def write_texts(folder: Path) -> list[str]:
 
 
 EVERY = "method=orig,pca,tag,search_image,cca,aplsa,tlrisk,htlic,tlrisk_plus,htlic_plus"
+LOSSES = "method=htlic method.max_iterations=3 F.loss=squared,huber,poisson,logistic"
+ONE_TASK = "protocol.ways=all protocol.repeats=1"
 SMALL = (192, 144)
 CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {
     "corpus_1x": (
@@ -138,18 +139,10 @@ CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {
         partial(write_photos, images=64, size=(4000, 3000), documents=1000),
         "method=tlrisk_plus",
     ),
-    "256_classes": (
-        partial(write_features, classes=256, each=20, documents=20_000),
-        f"{EVERY} protocol.ways=all protocol.repeats=1",
-    ),
-    "4096_words": (
-        partial(write_features, classes=5, each=100, words=4096, documents=20_000),
-        EVERY,
-    ),
-    "50000_tags": (
-        partial(write_features, classes=5, each=100, tags=50_000, documents=100_000),
-        EVERY,
-    ),
+    **{
+        name: (partial(write_features, **sizes), f"{EVERY} {ONE_TASK if '256' in name else ''}")
+        for name, sizes in synthetic.WIDE.items()
+    },
     "200000_words": (write_texts, "method=orig,tlrisk,tlrisk_plus protocol.repeats=5"),
 }
 
@@ -178,7 +171,8 @@ def run(arguments: list[str]) -> str:
     stages = [f"features {sum(r['seconds'].get('features', 0) for r in runs):.1f}"]
     for r in runs:
         seconds = sum(r["seconds"].get(stage, 0) for stage in ("prepare", "fit", "predict"))
-        stages.append(f"{r['method']} {r.get('error') or round(seconds, 1)}")
+        name = r["overrides"].get("F.loss", r["method"])
+        stages.append(f"{name} {r.get('error') or round(seconds, 1)}")
     return f"{time.perf_counter() - start:.0f} s, {peak:.1f} GB ({', '.join(stages)})"
 
 
@@ -189,11 +183,13 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--only", choices=CASES, action="append")
+    parser.add_argument("--losses", action="store_true")
     options = parser.parse_intermixed_args()
     for name in options.only or CASES:
         (write, settings), folder = CASES[name], options.folder / name
         if not (selection := folder / "arguments.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
             selection.write_text(json.dumps(write(folder)))
+        settings = f"{LOSSES} {ONE_TASK}" if options.losses else settings
         arguments = [*json.loads(selection.read_text()), *settings.split(), *options.overrides]
         print(f"{name}: {run(arguments)}", flush=True)

@@ -20,9 +20,9 @@ from typing import Any
 
 import numpy as np
 import peers
-import scipy.sparse
 import synthetic
 import torch
+from synthetic import to_scipy
 
 from htl import Problem, Protocol
 from htl.devices import choose_device
@@ -73,11 +73,6 @@ def paper_size() -> tuple[Problem, torch.Tensor]:
 def fresh(problem: Problem, device: torch.device) -> Problem:
     """Without the transposes and Gram matrix that an earlier run left."""
     return problem.to(device)
-
-
-def to_scipy(matrix: Any) -> scipy.sparse.csr_array:
-    parts = (part.numpy() for part in (matrix.values, matrix.columns, matrix.offsets))
-    return scipy.sparse.csr_array(tuple(parts), matrix.shape)
 
 
 def pictures(count: int, width: int, height: int) -> list[torch.Tensor]:

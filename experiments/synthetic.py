@@ -1,5 +1,7 @@
 """Large inputs for the benchmarks, with topic structure and skewed word frequencies."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -10,6 +12,13 @@ from htl import Bridge, Problem, Source
 from htl.data.arrays import to_matrix
 
 TOPICS = 40
+WIDE = {
+    "tiny": {"classes": 2, "each": 10, "words": 16, "tags": 30, "documents": 50},
+    "256_classes": {"classes": 256, "each": 20, "documents": 20_000},
+    "4096_words": {"classes": 5, "each": 100, "words": 4096, "documents": 20_000},
+    "50000_tags": {"classes": 5, "each": 100, "tags": 50_000, "documents": 100_000},
+}
+"""Settings of `problem` that are extreme in one way each."""
 
 
 def word_ids(topics: NDArray, length: int, width: int, seed: int) -> NDArray:
@@ -59,6 +68,11 @@ def problem(
         torch.from_numpy(histograms(labels, words, 6)),
     )
     return Problem(names, target, bridge, source, corpus), torch.from_numpy(labels)
+
+
+def to_scipy(matrix: Any) -> scipy.sparse.csr_array:
+    parts = (part.numpy() for part in (matrix.values, matrix.columns, matrix.offsets))
+    return scipy.sparse.csr_array(tuple(parts), matrix.shape)
 
 
 def vocabulary(size: int, seed: int = 0) -> NDArray:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from htl import sparse
+from htl import csr
 from htl.sparse import Sparse, dense, take
 
 from helpers import counts
@@ -50,9 +50,9 @@ def test_sparse_equals_dense(matrix, operation):
 
 
 def test_gram_matrix_adds_up_over_blocks(matrix, monkeypatch):
-    monkeypatch.setattr(sparse, "block_budget", lambda device: 8)
-    monkeypatch.setattr(sparse, "_GRAM_ROWS", 2)
-    monkeypatch.setattr(sparse, "_LARGE", 4)
+    monkeypatch.setattr(csr, "block_budget", lambda device: 8)
+    monkeypatch.setattr(csr, "_GRAM_ROWS", 2)
+    monkeypatch.setattr(csr, "_LARGE", 4)
     assert_close(Sparse.from_tensor(matrix).column_gram, matrix.T @ matrix)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from htl.devices import block_budget, spans
 from htl.errors import InputError, check_integer, check_number
+from htl.factorization.terms import inner
 from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, row_sums, unit_rows
 
 Factors = Mapping[str, Tensor]
@@ -31,7 +32,7 @@ class L2(Weighted):
     """The paper's squared Frobenius norm."""
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
-        return self.weight * factor.square().sum((1, 2), dtype=torch.float64)
+        return self.weight * inner(factor, factor)
 
 
 class L1(Weighted):
@@ -48,9 +49,8 @@ class Orthogonality(Weighted):
     """The squared inner products of different columns. Their lengths stay free."""
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
-        return (
-            2 * self.weight * (factor.mT @ factor).triu(1).square().sum((1, 2), dtype=torch.float64)
-        )
+        products = (factor.mT @ factor).triu(1)
+        return 2 * self.weight * inner(products, products)
 
 
 class Laplacian(Weighted):
@@ -81,7 +81,7 @@ class Laplacian(Weighted):
                 f"the Laplacian needs a graph over {factor.shape[1]} rows; tags are V's"
             )
         smoothed = row_sums(self.graph)[:, None] * factor - self.graph @ factor
-        return self.weight * (factor * smoothed).sum((1, 2), dtype=torch.float64)
+        return self.weight * inner(factor, smoothed)
 
 
 def _nearest_graph(rows: Matrix, neighbours: int) -> Sparse:

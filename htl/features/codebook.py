@@ -9,6 +9,7 @@ from htl.monitor import monitor
 from htl.sparse import Sparse, squared_lengths
 
 _POINTS_PER_CENTRE = 32
+_LEAST_POINTS = 2**14
 
 
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,10 +33,10 @@ def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
     keep_temporaries()
     order = uniform((len(points),), seed, "kmeans", device=points.device).argsort()
     points = points.index_select(0, order)
-    centres, start = points[:count], 0
+    centres, start, least = points[:count], 0, max(_LEAST_POINTS, _POINTS_PER_CENTRE * count)
     with monitor().progress("Codebook iterations", iterations) as advance:
         for left in reversed(range(iterations)):
-            size = max(_POINTS_PER_CENTRE * count, int(len(points) * min(1, 1.4 ** (1 - left))))
+            size = max(least, int(len(points) * min(1, 1.4 ** (1 - left))))
             start = 0 if start + size > len(points) else start
             centres = _lloyd_step(points[start : start + size], centres)
             start += size

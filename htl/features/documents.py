@@ -90,10 +90,11 @@ class Reader:
             raise InputError(f"no word of the bridge occurs in {corpus.path}")
         return found.to(self.device)
 
-    def matches(self, texts: Counts, keywords: Sequence[Sequence[str]]) -> Tensor:
-        """(classes, texts), true where a text holds every word of one of a class's keywords."""
+    def matches(self, texts: Counts, keywords: Sequence[Sequence[str]]) -> tuple[Tensor, set[str]]:
+        """Which texts hold every word of one of a class's keywords (classes, texts); the stems."""
         wanted = self.analyzer.count([keyword for group in keywords for keyword in group])
         needs = binary(wanted.matrix).to(self.device)
         held = needs @ dense(binary(texts.over(wanted.words))).T
         hits = (held == row_sums(needs)[:, None]) & (held > 0)
-        return torch.stack([part.any(0) for part in hits.split([len(g) for g in keywords])])
+        by_class = hits.split([len(group) for group in keywords])
+        return torch.stack([part.any(0) for part in by_class]), set(wanted.words)

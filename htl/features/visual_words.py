@@ -22,7 +22,8 @@ from htl.monitor import monitor
 from htl.problem import Scaling
 
 _PIXELS_AT_ONCE = 2**24
-_DESCRIPTORS_PER_IMAGE = 100
+_DESCRIPTORS_PER_IMAGE = 250
+_LEAST_IMAGES = 400
 
 
 def count_words(codebook: Tensor, descriptors: Tensor, usable: Tensor) -> Tensor:
@@ -90,7 +91,8 @@ class VisualWords:
     def codebook(self, photos: Sequence[Photo], device: torch.device) -> Tensor:
         """(words, 128): k-means on an even sample of descriptors from a sample of the images."""
         lots = uniform((len(photos),), self.seed, "images", device=torch.device("cpu"))
-        chosen = lots.argsort()[: math.ceil(self.sample / _DESCRIPTORS_PER_IMAGE)].tolist()
+        count = max(_LEAST_IMAGES, math.ceil(self.sample / _DESCRIPTORS_PER_IMAGE))
+        chosen = lots.argsort()[:count].tolist()
         quota = math.ceil(self.sample / len(chosen))
 
         def pick(places: list[int], descriptors: Tensor, usable: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from htl.data.arrays import to_matrix
 from htl.data.images import Photo
 from htl.devices import block_budget, choose_device, spans
 from htl.errors import InputError
-from htl.features import Backbone, TextFeatures, VisualWords, build_problem
-from htl.features.build import target_featurizer
+from htl.features import Backbone, TextFeatures, VisualWords
+from htl.features.build import Extraction
 from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
 from htl.methods import Labelled, Method, Predictor
 from htl.models import storage
@@ -105,16 +105,11 @@ def fit_model(
     Args:
         changes: functions from `Problem` to `Problem`, such as a control, to apply first.
     """
-    settings: Any = {"images": images, "text": text, "device": device, "cache": cache}
-    problem, labels = build_problem(records, summarise=summarise, **settings)
+    extraction = Extraction(records, images, text, device, cache)
+    problem, labels = extraction.problem(summarise)
     for change in changes:
         problem = change(problem)
     if records.training is not None:
         labels[records.training :] = -1
     predictor = fit_one(method, problem, labels)
-    return Model(
-        list(records.classes),
-        target_featurizer(records, **settings),
-        predictor,
-        device=problem.device,
-    )
+    return Model(list(records.classes), extraction.featurizer(), predictor, device=problem.device)

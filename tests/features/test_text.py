@@ -63,7 +63,7 @@ def test_tfidf_equals_scikit_learns():
 
 def test_a_keyword_of_several_words_needs_them_all(reader):
     texts = reader.count(["tennis rackets", "tennis ball", "two puppies", "the end"])
-    matches = reader.matches(texts, [["tennis-racket"], ["dog", "puppy"], ["the"]])
+    matches, _ = reader.matches(texts, [["tennis-racket"], ["dog", "puppy"], ["the"]])
     assert matches.nonzero().tolist() == [[0, 0], [1, 2]]
 
 

@@ -35,6 +35,13 @@ def test_kmeans_is_as_good_as_scikit_learns():
     assert distances.amin(1).square().sum() < 1.02 * KMeans(20, random_state=0).fit(points).inertia_
 
 
+def test_kmeans_on_growing_parts_is_as_good_as_on_all_points():
+    points = torch.randn(60_000, 8, generator=torch.Generator().manual_seed(0))
+    points = points[points[:, 0].argsort()]  # a run of these is no fair sample
+    inertia = torch.cdist(points, kmeans(points, 50, 20, seed=0)).amin(1).square().sum()
+    assert inertia < 1.01 * KMeans(50, max_iter=20, random_state=0).fit(points).inertia_
+
+
 def test_empty_clusters_start_again():
     points = torch.cat([torch.zeros(500, 2), torch.eye(2) * 9, -torch.ones(1, 2)])
     assert len(kmeans(points, 4, 5, seed=0).unique(dim=0)) == 4

@@ -1,0 +1,212 @@
+"""Stacks of CSR matrices.
+
+torch's CSR tensors have no batched product or cheap transpose. `Sparse` adds them, with the
+spelling of dense tensors (``@``, ``.mT``, ``.shape``), so that a method is written once.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from htl.devices import block_budget, spans
+
+_LARGE = 2**20
+_GRAM_ROWS = 8192
+
+
+class Sparse:
+    """A matrix (m, d) or a stack of them (B, m, d), with the CSR rows of all laid end to end."""
+
+    def __init__(
+        self, offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]
+    ) -> None:
+        self.offsets, self.columns, self.values, self.shape = offsets, columns, values, tuple(shape)
+
+    @classmethod
+    def from_entries(
+        cls, rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]
+    ) -> Sparse:
+        """From entries whose columns rise within each row. ``rows`` counts through the stack."""
+        height = math.prod(shape[:-1])
+        # Integers are sorted by radix, in a pass for each byte.
+        order = torch.argsort(rows.to(torch.int16 if height < 2**15 else torch.int32), stable=True)
+        counts = torch.bincount(rows, minlength=height)
+        return cls(
+            row_offsets(counts),
+            columns.index_select(0, order),
+            values.index_select(0, order),
+            shape,
+        )
+
+    @classmethod
+    def from_tensor(cls, matrix: Tensor) -> Sparse:
+        """From a two-dimensional tensor of any layout: dense, COO or CSR."""
+        entries = matrix.to_sparse_coo().coalesce()
+        kept = entries.values() != 0
+        rows, columns = entries.indices()[:, kept]
+        counts = torch.bincount(rows, minlength=matrix.shape[0])
+        return cls(row_offsets(counts), columns, entries.values()[kept], tuple(matrix.shape))
+
+    @classmethod
+    def from_blocks(cls, blocks: Sequence[Sparse]) -> Sparse:
+        """One matrix of all the blocks' rows."""
+        offsets = row_offsets(torch.cat([block.offsets.diff() for block in blocks]))
+        columns = torch.cat([block.columns for block in blocks])
+        values = torch.cat([block.values for block in blocks])
+        return cls(offsets, columns, values, (len(offsets) - 1, blocks[0].shape[-1]))
+
+    @property
+    def parts(self) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
+        """The constructor's arguments, for saving."""
+        return self.offsets, self.columns, self.values, self.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Each entry's row, counted through the stack."""
+        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.values))
+
+    @cached_property
+    def _diagonal_columns(self) -> Tensor:
+        """Each entry's column when the stack is read as one block-diagonal matrix."""
+        return self.columns + self.rows // self.shape[-2] * self.shape[-1]
+
+    @cached_property
+    def mT(self) -> Sparse:
+        *stack, height, width = self.shape
+        shape = (*stack, width, height)
+        if not stack and self.values.is_cpu and len(self.values) > _LARGE:
+            return self._transposed_by_counting()
+        if not stack:
+            return Sparse.from_entries(self.columns, self.rows, self.values, shape)
+        return Sparse.from_entries(self._diagonal_columns, self.rows % height, self.values, shape)
+
+    def _transposed_by_counting(self) -> Sparse:
+        """SciPy's counting sort is several times faster than torch's general one."""
+        from scipy.sparse import csr_array
+
+        arrays = (part.numpy() for part in (self.values, self.columns, self.offsets))
+        found = csr_array(tuple(arrays), self.shape).tocsc()
+        offsets, columns, values = map(torch.from_numpy, (found.indptr, found.indices, found.data))
+        return Sparse(offsets.long(), columns.long(), values, self.shape[::-1])
+
+    @cached_property
+    def column_gram(self) -> Tensor:
+        """``self.mT @ self`` of one matrix, dense (d, d), and kept for later batches of tasks."""
+        height, width = self.shape
+        total = self.values.new_zeros(width, width)
+        documents = max(_GRAM_ROWS, block_budget(self.device) // width)
+        for span in spans(height, 1, documents):
+            by_column = self._slice(span).mT
+            # The lower triangle alone, in panels of columns that stay in a CPU's cache.
+            for panel in spans(width, documents, block_budget(self.device) // 2):
+                below = by_column._slice(slice(panel.start, width))
+                part = by_column._slice(panel)
+                columns = part.values.new_zeros(part.shape[::-1]).index_put_(
+                    (part.columns, part.rows), part.values
+                )
+                total[panel.start :, panel] += below @ columns
+        return total.tril() + total.tril(-1).T
+
+    def _slice(self, span: slice) -> Sparse:
+        offsets = self.offsets[span.start : span.stop + 1]
+        entries = slice(int(offsets[0]), int(offsets[-1]))
+        shape = (len(offsets) - 1, self.shape[-1])
+        return Sparse(offsets - offsets[0], self.columns[entries], self.values[entries], shape)
+
+    def with_values(self, values: Tensor) -> Sparse:
+        changed = Sparse(self.offsets, self.columns, values, self.shape)
+        vars(changed).update(
+            {k: v for k, v in vars(self).items() if k in ("rows", "_diagonal_columns")}
+        )
+        return changed
+
+    def repeated(self, count: int) -> Sparse:
+        """A stack of this one matrix. The last few are kept."""
+        if count == 1:
+            return self
+        kept: dict[int, Sparse] = vars(self).setdefault("_stacks", {})
+        if count not in kept:
+            if len(kept) > 1:
+                kept.clear()
+            parts = Sparse.from_blocks([self] * count).parts[:3]
+            kept[count] = Sparse(*parts, (count, *self.shape))
+        return kept[count]
+
+    def with_columns(self, places: Tensor, width: int) -> Sparse:
+        """With each column moved to its entry of ``places`` (d,), and dropped where that is -1."""
+        columns = places[self.columns]
+        kept = columns >= 0
+        offsets = row_offsets(kept)[self.offsets]
+        return Sparse(offsets, columns[kept], self.values[kept], (*self.shape[:-1], width))
+
+    def to(self, device: torch.device | str) -> Sparse:
+        parts = (part.to(device) for part in (self.offsets, self.columns, self.values))
+        offsets, columns, values = parts
+        return Sparse(offsets, columns, values, self.shape)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        """The product with a dense (d, k) or (B, d, k), broadcast as `torch.matmul` does."""
+        height, (inner, width) = self.shape[-2], other.shape[-2:]
+        if inner != self.shape[-1]:
+            raise ValueError(f"cannot multiply {self.shape} by {tuple(other.shape)}")
+        stack = torch.broadcast_shapes(self.shape[:-2], other.shape[:-2])
+        if math.prod(self.shape[:-2]) == 1:
+            # One matrix serves the whole batch, which folds into the dense side's columns.
+            count = math.prod(stack)
+            folded = other.reshape(count, inner, width).transpose(0, 1).flatten(1)
+            product = self._times(self.columns, folded).view(height, count, width).transpose(0, 1)
+        else:
+            shared = math.prod(other.shape[:-2]) == 1
+            columns = self.columns if shared else self._diagonal_columns
+            product = self._times(columns, other.flatten(end_dim=-2))
+        return product.reshape(*stack, height, width)
+
+    def _times(self, columns: Tensor, other: Tensor) -> Tensor:
+        other, values = other.contiguous(), self.values.to(other.dtype)
+        if not len(values):
+            return other.new_zeros(len(self.offsets) - 1, other.shape[1])
+        if other.is_cuda or other.dtype == torch.float32:
+            # torch's other CSR kernel. Unlike cuSPARSE's it adds in a fixed order, so a seed
+            # gives one result, and in float32 it is the faster one on a CPU.
+            return F.embedding_bag(
+                columns,
+                other,
+                self.offsets,
+                mode="sum",
+                per_sample_weights=values,
+                include_last_offset=True,
+            )
+        return torch.sparse.mm(self._csr(columns, values, len(other)), other)
+
+    def _csr(self, columns: Tensor, values: Tensor, width: int) -> Tensor:
+        shape = (len(self.offsets) - 1, width)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
+            return torch.sparse_csr_tensor(
+                self.offsets, columns, values, shape, device=self.device, check_invariants=False
+            )
+
+    def products_at_entries(self, left: Tensor, right: Tensor) -> Tensor:
+        """``left @ right.mT`` at the places of the entries, in their order."""
+        left, right = left.flatten(end_dim=-2), right.flatten(end_dim=-2)
+        columns = self._diagonal_columns if len(self.shape) > 2 else self.columns
+        pattern = self._csr(columns, self.values, len(right))
+        return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
+
+
+def row_offsets(counts: Tensor) -> Tensor:
+    return F.pad(counts.cumsum(0), (1, 0))
