@@ -3,7 +3,7 @@
     python experiments/estimators.py [--only INPUT]
 
 Each fits three labelled instances of every class, and labels the whole target. A loss is put on
-HTLIC's F, for three iterations.
+HTLIC's F, cut to 2,000 documents, for three iterations.
 """
 
 import argparse
@@ -34,8 +34,9 @@ def times(sizes: dict[str, int]) -> str:
         "corpus": synthetic.to_scipy(problem.corpus),
     }
     for name, (kind, settings) in ESTIMATORS.items():
+        own = data | settings | ({"corpus": data["corpus"][:2000]} if settings else {})
         start = time.perf_counter()
-        kind(**data, **settings).fit(problem.target[known], labels[known]).predict(problem.target)
+        kind(**own).fit(problem.target[known], labels[known]).predict(problem.target)
         found.append(f"{name} {time.perf_counter() - start:.2f}")
     return ", ".join(found)
 

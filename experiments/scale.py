@@ -3,7 +3,8 @@
     python experiments/scale.py FOLDER [--only CASE] [--losses] [override ...]
 
 The inputs are generated into FOLDER, once. Every case starts from an empty cache. --losses runs
-three iterations of HTLIC under each loss, on one task, in place of the case's methods.
+three iterations of HTLIC under each loss, on one task and 2,000 documents, in place of the
+case's methods.
 """
 
 import argparse
@@ -111,7 +112,8 @@ def write_texts(folder: Path) -> list[str]:
 
 
 EVERY = "method=orig,pca,tag,search_image,cca,aplsa,tlrisk,htlic,tlrisk_plus,htlic_plus"
-LOSSES = "method=htlic method.max_iterations=3 F.loss=squared,huber,poisson,logistic"
+LOSSES = """method=htlic method.max_iterations=3 sample.documents=2000
+F.loss=squared,huber,poisson,logistic"""
 ONE_TASK = "protocol.ways=all protocol.repeats=1"
 SMALL = (192, 144)
 CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {

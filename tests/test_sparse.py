@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from htl import csr
+from htl import csr, sparse
 from htl.sparse import Sparse, dense, take
 
 from helpers import counts

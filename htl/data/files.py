@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,15 +33,21 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def visible_entries(folder: Path) -> list[Path]:
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
     with reading(folder):
-        entries = sorted(folder.iterdir())
-    return [p for p in entries if p.name[0] != "." and p.name.lower() not in _SYSTEM_FILES]
+        entries = sorted(os.scandir(folder), key=lambda entry: os.path.normcase(entry.name))
+    return [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_FILES]
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    return [folder / entry.name for entry in _visible(folder)]
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    for path in visible_entries(folder):
-        yield from files_under(path) if path.is_dir() else [path]
+    for entry in _visible(folder):
+        with reading(path := folder / entry.name):
+            is_folder = entry.is_dir()
+        yield from files_under(path) if is_folder else [path]
 
 
 def kind_of(path: Path) -> str:

@@ -79,7 +79,7 @@ def read_parquet(path: Path, wanted: Sequence[str]) -> Records:
 def read_text_folder(folder: Path, encoding: str) -> Records:
     """A document for each file, labelled by the first folder on its way."""
     for number, path in enumerate(files_under(folder), 1):
-        *folders, _ = path.relative_to(folder).parts
+        *folders, _ = path.parts[len(folder.parts) :]
         text = TextFile(path, encoding).whole(LONGEST_RECORD)
         yield number, {"label": folders[0] if folders else "", "text": text, "": str(path)}
 

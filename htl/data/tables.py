@@ -49,9 +49,8 @@ class Table:
 
     def parts(self) -> list["Table"]:
         """Itself; or for a folder of nothing but tables, each of them."""
-        files = list(files_under(self.path)) if self.path.is_dir() else []
-        if files and all(kind_of(file) in TABLE_FILES for file in files):
-            return [Table(file, self.options) for file in files]
+        if self.path.is_dir() and all(kind_of(f) in TABLE_FILES for f in files_under(self.path)):
+            return [Table(file, self.options) for file in files_under(self.path)] or [self]
         return [self]
 
     def _names(self, column: str) -> list[str]:

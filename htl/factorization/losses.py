@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from htl.errors import InputError, check_choice, check_number
+from htl.factorization.products import Slopes, sum_over_products
 
 Link = Literal["log", "identity"]
 Shortcut = Callable[[Tensor, Tensor], Tensor]
@@ -57,8 +58,13 @@ class Huber(nn.Module):
             heights, widths = (rows / scales).norm(dim=2), (columns * scales).norm(dim=2)
             wide = (widths * heights.amax(1, keepdim=True) > self.delta).any(0)
             tall = (heights * widths.amax(1, keepdim=True) > self.delta).any(0)
-        excess = F.softshrink(rows[:, tall] @ columns[:, wide].mT, self.delta)
-        return _sum_of_squares(rows, columns) - excess.square().sum(2).sum(1, dtype=torch.float64)
+
+        def excess(products: Tensor) -> tuple[Tensor, Slopes]:
+            beyond = F.softshrink(products, self.delta)
+            return torch.mul(beyond, beyond, out=products), lambda: 2 * beyond
+
+        correction = sum_over_products(excess, rows[:, tall], columns[:, wide])
+        return _sum_of_squares(rows, columns) - correction
 
 
 class Poisson(nn.Module):
@@ -81,12 +87,10 @@ class Poisson(nn.Module):
             return prediction - target * (prediction + self._FLOOR).log() + entropy
         return torch.addcmul(prediction.exp(), target, prediction, value=-1) + entropy
 
-    @property
-    def sum_at_zero(self) -> Shortcut | None:
-        def sum_of_rates(rows: Tensor, columns: Tensor) -> Tensor:
+    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
+        if self.nonnegative:
             return (rows.sum(1, dtype=torch.float64) * columns.sum(1)).sum(1)
-
-        return sum_of_rates if self.nonnegative else None
+        return sum_over_products(lambda x: (x.exp_(), lambda: x), rows, columns)
 
     def check_targets(self, values: Tensor) -> None:
         if (least := float(values.min())) < 0:
@@ -98,6 +102,9 @@ class Logistic(nn.Module):
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return torch.addcmul(F.softplus(prediction), target, prediction, value=-1)
+
+    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
+        return sum_over_products(lambda x: (F.softplus(x), x.sigmoid), rows, columns)
 
     def check_targets(self, values: Tensor) -> None:
         least, most = float(values.min()), float(values.max())

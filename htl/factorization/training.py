@@ -14,6 +14,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
+from htl.devices import keep_temporaries
 from htl.factorization.module import CMF
 from htl.monitor import monitor
 
@@ -108,6 +109,7 @@ def train(
 
     ``watch`` is called with the iteration's number, at the start and after each iteration.
     """
+    keep_temporaries()
     device, checkpoint = module.active.device, monitor().checkpoint()
     with _quiet(), monitor().progress("Factorization, iterations", None) as advance:
         Trainer(

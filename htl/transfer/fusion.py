@@ -17,7 +17,7 @@ from htl.devices import block_budget, spans
 from htl.linalg import cross_moment
 from htl.problem import Scaling, scale
 from htl.rows import Rows
-from htl.sparse import Matrix, entrywise, inner_products, pack, unit_rows
+from htl.sparse import Matrix, entrywise, inner_products, pack, reciprocal, unit_rows
 from htl.transfer.regression import Readout
 
 _BIAS_VARIANCE = 0.04
@@ -58,9 +58,18 @@ def whitening(instances: Tensor) -> Readout:
     """Centres on the bridge, and damps its strongest directions, which all classes vary along."""
     mean = instances.mean(0)
     centred = instances - mean
-    values, axes = torch.linalg.eigh(cross_moment(centred, centred))
+    is_wide = len(centred) < centred.shape[1]
+    narrow = centred.T if is_wide else centred
+    values, axes = torch.linalg.eigh(cross_moment(narrow, narrow))
     ridge = _WHITENING_RIDGE * values.sum() / min(instances.shape)
-    weights = (axes * (ridge / (values.clamp_min(0) + ridge)).nan_to_num(1).sqrt()).to(mean.dtype)
+    gains = (ridge / (values.clamp_min(0) + ridge)).nan_to_num(1).sqrt()
+    if is_wide:  # the same up to a rotation, from the rows' smaller Gram matrix
+        directions = centred.T @ axes.to(mean.dtype)
+        damping = (gains.square() / (1 + gains) * reciprocal(ridge)).to(mean.dtype)
+        weights = -(directions * damping) @ directions.T
+        weights.diagonal().add_(1)
+    else:
+        weights = (axes * gains).to(mean.dtype)
     return Readout(None, weights, -mean @ weights)
 
 

@@ -3,7 +3,7 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
-from htl.transfer.fusion import Hypothesis, fuse
+from htl.transfer.fusion import Hypothesis, fuse, whitening
 
 from helpers import counts
 
@@ -31,3 +31,14 @@ def test_the_scores_are_the_average_of_gaussian_processes(ways):
             )
         expected = (torch.stack(evidence).softmax(0)[:, None, None] * torch.stack(means)).sum(0)
         assert_close(ours[task, episode], expected, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(5, 12), (12, 5)], ids=["wide", "tall"])
+def test_whitening_damps_each_direction_by_its_variance(shape):
+    instances = counts(*shape)
+    centred = instances - instances.mean(0)
+    moment, identity = centred.T @ centred, torch.eye(shape[1]).double()
+    ridge = 10 * moment.trace() / 5
+    weights = whitening(instances).weights
+    torch.testing.assert_close(weights @ weights.T, ridge * (moment + ridge * identity).inverse())
+    assert whitening(torch.ones(shape)).weights.isfinite().all()
