@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -164,7 +165,7 @@ class Sparse:
         height, (inner, width) = self.shape[-2], other.shape[-2:]
         if inner != self.shape[-1]:
             raise ValueError(f"cannot multiply {self.shape} by {tuple(other.shape)}")
-        stack = torch.broadcast_shapes(self.shape[:-2], other.shape[:-2])
+        stack = np.broadcast_shapes(self.shape[:-2], other.shape[:-2])  # torch's imports SymPy
         if math.prod(self.shape[:-2]) == 1:
             # One matrix serves the whole batch, which folds into the dense side's columns.
             count = math.prod(stack)

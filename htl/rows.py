@@ -68,7 +68,7 @@ class Rows:
         # fastest with the narrow side on the left.
         products = weights.new_empty(tasks, width, self.height)
         cost = self.height * matrix.shape[1]
-        for span in spans(tasks, cost, max(block_budget(index.device), 2 * cost)):
+        for span in spans(tasks, cost, max(block_budget(index.device) // 2, 2 * cost)):
             rows = F.embedding(index[span].clamp_min(0), matrix)
             torch.bmm(weights[span].mT, rows.mT, out=products[span])
         return (products.mul_(index[:, None] >= 0) if (index < 0).any() else products).mT

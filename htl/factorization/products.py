@@ -28,12 +28,15 @@ class _Sum(torch.autograd.Function):
         total, budget = rows.new_zeros(len(rows), dtype=torch.float64), block_budget(rows.device)
         for some in spans(rows.shape[1], columns.shape[1], budget):
             for tasks in spans(len(rows), (some.stop - some.start) * columns.shape[1], budget):
-                values, slopes = function(rows[tasks, some] @ columns[tasks].mT)
+                left, right = rows[tasks, some], columns[tasks]
+                # Adding to zeros, as MKL can be twice as slow at overwriting with so low a rank.
+                block = left.new_zeros(*left.shape[:2], right.shape[1]).baddbmm_(left, right.mT)
+                values, slopes = function(block)
                 total[tasks] += values.sum(2).sum(1, dtype=torch.float64)
                 if of_rows:
-                    on_rows[tasks, some] = slopes() @ columns[tasks]
+                    on_rows[tasks, some] = slopes() @ right
                 if of_columns:
-                    on_columns[tasks] += slopes().mT @ rows[tasks, some]
+                    on_columns[tasks] += slopes().mT @ left
         return total
 
     @staticmethod
