@@ -5,7 +5,7 @@ That is all that a loss needs. It may also have:
 - ``check_targets(values)``, which raises `InputError` for values that it cannot fit;
 - ``nonnegative = True``, if it needs both of its factors to be so;
 - ``sum_at_zero(rows, columns)``, a shortcut for each task's sum of ``forward(rows @ columns.mT,
-  0)``, with which a sparse relation costs little more than its entries.
+  0)``, with which ``forward`` sees only a sparse relation's entries.
 """
 
 from collections.abc import Callable
