@@ -24,7 +24,7 @@ import synthetic
 import torch
 from synthetic import to_scipy
 
-from htl import Problem, Protocol
+from htl import InputError, Problem, Protocol
 from htl.devices import choose_device
 from htl.evaluation import Episodes, predict
 from htl.evaluation.scoring import task_batches
@@ -274,8 +274,8 @@ def tlrisk(device: torch.device, photos: Path | None) -> Case:
 
 
 def pipeline(device: torch.device, photos: Path | None) -> Case:
-    if photos is None:
-        raise FileNotFoundError("needs --photos, or HTL_TEST_DATA")
+    if photos is None or not photos.is_dir():
+        raise FileNotFoundError("needs a folder as --photos, or HTL_TEST_DATA")
 
     def ours() -> Any:
         with tempfile.TemporaryDirectory() as folder:
@@ -293,7 +293,8 @@ def pipeline(device: torch.device, photos: Path | None) -> Case:
                 "data=photos",
                 *settings,
             ]
-            subprocess.run(command, check=True, capture_output=True)
+            if (job := subprocess.run(command, capture_output=True, text=True)).returncode:
+                sys.exit(job.stderr)
             runs = [json.loads(file.read_text()) for file in Path(folder).glob("*/results.json")]
         return {run["method"]: run["accuracy"] for run in runs}
 
@@ -343,11 +344,17 @@ def main() -> None:
         "--only", choices=CASES, action="append", metavar="KEY", help=", ".join(CASES)
     )
     parser.add_argument("--json", type=Path)
-    parser.add_argument("--device", default="cpu", type=choose_device)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--no-peers", action="store_true")
     data = os.environ.get("HTL_TEST_DATA")
     parser.add_argument("--photos", type=Path, default=data and Path(data, "flickr"))
     options, results, disagreeing = parser.parse_args(), {}, []
+    try:
+        options.device = choose_device(options.device)
+        if options.json:
+            options.json.parent.mkdir(parents=True, exist_ok=True)
+    except (InputError, OSError) as error:
+        parser.error(str(error))
     print(f"{options.device}, {torch.get_num_threads()} threads")
     print(f"{'key':10}{'ours':>9}{'peer':>9}{'ratio':>8}")
     for key in options.only or CASES:

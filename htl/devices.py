@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from htl.errors import InputError
@@ -79,14 +81,25 @@ def side_by_side(
     if device.type == "cuda" or min(threads, len(items)) < 2:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(
-        min(threads, _MOST_THREADS), initializer=torch.set_num_threads, initargs=(1,)
-    )
+    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), initializer=_work_alone)
     try:
         yield from pool.map(function, items)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # or threads that start later would inherit the 1
+
+
+def _work_alone() -> None:
+    """Keeps torch to one core in this thread.
+
+    ``torch.set_num_threads`` would reach other threads too, and breaks MKL's batched LU for good.
+    """
+    torch.get_num_threads()  # torch sets a new thread's count on first use
+    _openmp().limit(limits=1)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def spans(count: int, cost: int, budget: int) -> Iterator[slice]:

@@ -1,5 +1,8 @@
-from concurrent.futures import ThreadPoolExecutor
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
+from textwrap import dedent
 
 import pytest
 import torch
@@ -7,7 +10,7 @@ import torch
 from htl import InputError, Protocol, evaluate
 from htl.cache import Cache
 from htl.data import Photos, Texts
-from htl.devices import choose_device, side_by_side
+from htl.devices import choose_device
 from htl.features import build_problem
 from htl.methods import HTLIC
 from htl.sparse import dense
@@ -58,20 +61,19 @@ def test_a_fit_leaves_nothing_behind(tmp_path, monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_work_side_by_side_keeps_its_order_and_leaves_the_threads_as_they_were():
-    def work(item):
-        return 12 // item, torch.get_num_threads()
+def test_work_side_by_side_keeps_its_order_and_leaves_other_threads_as_they_were():
+    script = """
+        import torch
+        from htl.devices import side_by_side
 
-    before, cpu = torch.get_num_threads(), torch.device("cpu")
-    torch.set_num_threads(2)
-    try:
-        assert list(side_by_side(work, [1, 2, 3], cpu)) == [(12, 1), (6, 1), (4, 1)]
-        with pytest.raises(ZeroDivisionError):
-            list(side_by_side(work, [1, 0, 3], cpu))
-        with ThreadPoolExecutor() as later:
-            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(before)
+        before = torch.get_num_threads()
+        work = lambda item: (12 // item, torch.get_num_threads())
+        assert list(side_by_side(work, [1, 2, 3], torch.device("cpu"))) == [(12, 1), (6, 1), (4, 1)]
+        assert torch.get_num_threads() == before
+        torch.linalg.inv(torch.rand(8, 300, 300))  # fails or hangs after torch.set_num_threads
+    """
+    settings = os.environ | {"OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", dedent(script)], env=settings, check=True, timeout=120)
 
 
 def test_cuda_without_a_device_is_refused(monkeypatch):

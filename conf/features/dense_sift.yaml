@@ -7,6 +7,6 @@ descriptor:
 words: 512
 longer_side: 192
 sample: 100000  # descriptors that the codebook is fitted on
-iterations: 20  # of k-means
+iterations: 8   # of k-means
 seed: 0
 scaling: sqrt   # for the SVM-based methods: sqrt, unit or none

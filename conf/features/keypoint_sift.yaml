@@ -7,6 +7,6 @@ descriptor:
 words: 512
 longer_side: 192
 sample: 100000
-iterations: 20
+iterations: 8
 seed: 0
 scaling: sqrt

@@ -28,9 +28,8 @@ def launch(command: str, function: Callable[[DictConfig], Any], config_name: str
     except OSError as error:
         sys.exit(f"{command}: error: {one_line(str(error))}")
     except KeyboardInterrupt:
-        print(
-            f"{command}: stopped. Run again into the same folder, it carries on.", file=sys.stderr
-        )
+        kept = "Features and jobs that were finished are kept for the next run."
+        print(f"{command}: stopped. {kept}", file=sys.stderr)
         sys.exit(130)
 
 

@@ -63,5 +63,8 @@ def main() -> None:
             str(error).replace("data.encoding", "--encoding").replace("data.options", "--column")
         )
         sys.exit(f"htl-predict: error: {one_line(cause)}")
+    except KeyboardInterrupt:
+        print("htl-predict: stopped.", file=sys.stderr)
+        sys.exit(130)
     with suppress(BrokenPipeError):
         print(text, end="", flush=True)

@@ -12,7 +12,7 @@ from htl.data.images import Photo, is_decodable
 from htl.data.layouts import FILES, DataSet
 from htl.data.records import clean_label, refuse_lookalikes
 from htl.data.tables import Table
-from htl.errors import InputError, check_choice
+from htl.errors import InputError, check_choice, listing
 from htl.monitor import monitor
 from htl.problem import BridgeKind
 
@@ -39,7 +39,10 @@ def open_photos(files: Sequence[tuple[Path, str]], skip_unreadable: bool) -> lis
             for path, fine in zip(photos, is_decodable(list(photos)), strict=True)
             if not fine
         }
-        monitor().left_out("images that cannot be read", list(photos.values()).count(None))
+        skipped = [str(path) for path, photo in photos.items() if photo is None]
+        monitor().left_out("images that cannot be read", len(skipped))
+        if skipped:
+            monitor().note(f"Unreadable: {listing(skipped)}.")
     return [photos[path] for path, _ in files]
 
 

@@ -8,8 +8,8 @@ from htl.linalg import argmax, linear
 from htl.monitor import monitor
 from htl.sparse import Sparse, squared_lengths
 
-_POINTS_PER_CENTRE = 32
-_LEAST_POINTS = 2**14
+_OVERSHOOT = 1.8
+"""Any factor below 2 still lowers the inertia."""
 
 
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,32 +25,28 @@ def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
-    """Lloyd's algorithm on (n, d), from ``count`` random points.
+    """Lloyd's algorithm, from ``count`` random points of (n, d).
 
-    Early iterations only need the centres' rough places, so each takes a fresh part of the points,
-    and the parts grow until the last two take all.
+    Between the first iteration and the last, a centre moves past its cluster's mean, which halves
+    the iterations needed. Iterating on small samples instead would leave many tiny clusters.
     """
     keep_temporaries()
-    order = uniform((len(points),), seed, "kmeans", device=points.device).argsort()
-    points = points.index_select(0, order)
-    centres, start, least = points[:count], 0, max(_LEAST_POINTS, _POINTS_PER_CENTRE * count)
+    numbers = torch.arange(len(points), device=points.device)
+    ones, half_lengths = points.new_ones(len(points)), squared_lengths(points) / 2
+    centres = points[
+        uniform((len(points),), seed, "kmeans", device=points.device).argsort()[:count]
+    ]
     with monitor().progress("Codebook iterations", iterations) as advance:
-        for left in reversed(range(iterations)):
-            size = max(least, int(len(points) * min(1, 1.4 ** (1 - left))))
-            start = 0 if start + size > len(points) else start
-            centres = _lloyd_step(points[start : start + size], centres)
-            start += size
+        for iteration in range(iterations):
+            index, closeness = nearest(points, centres)
+            # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
+            members = Sparse.from_entries(index, numbers, ones, (count, len(points)))
+            sizes = members.offsets.diff()
+            means = (members @ points) / sizes.clamp_min(1)[:, None]
+            centres = centres.lerp(means, _OVERSHOOT) if 0 < iteration < iterations - 1 else means
+            # An empty cluster starts again at one of the points that are served worst.
+            worst = (half_lengths - closeness).topk(count).indices
+            spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
+            centres = torch.where(sizes[:, None] > 0, centres, spares)
             advance(1)
     return centres
-
-
-def _lloyd_step(points: Tensor, centres: Tensor) -> Tensor:
-    index, closeness = nearest(points, centres)
-    # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
-    numbers, shape = torch.arange(len(points), device=points.device), (len(centres), len(points))
-    members = Sparse.from_entries(index, numbers, torch.ones_like(closeness), shape)
-    sizes = members.offsets.diff()
-    # An empty cluster starts again at one of the points that are served worst.
-    worst = (squared_lengths(points) / 2 - closeness).topk(len(centres)).indices
-    spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
-    return torch.where(sizes[:, None] > 0, (members @ points) / sizes.clamp_min(1)[:, None], spares)

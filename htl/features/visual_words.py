@@ -40,7 +40,7 @@ class VisualWords:
     longer_side: int = 192
     sample: int = 100_000
     """How many descriptors the codebook is fitted on."""
-    iterations: int = 20
+    iterations: int = 8
     seed: int = 0
     """Apart from the run's seed, so that a sweep over that extracts features once."""
     scaling: Scaling = "sqrt"

@@ -1,13 +1,12 @@
 """The dual of LibSVM's C-SVC, for a batch of small problems at once.
 
-Small problems are first tried with an active-set method, which is exact where it ends. The rest go
+Each is first tried with an active-set method, which is exact where it ends. Those left go
 to a primal-dual interior-point method (Mehrotra's predictor and corrector). Its number of
 iterations hardly depends on the kernel's conditioning, where coordinate methods such as SMO crawl
 on nearly collinear features. All is in float64.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from htl.sparse import reciprocal
@@ -15,8 +14,7 @@ from htl.sparse import reciprocal
 _MOST_ITERATIONS = 60
 _TOLERANCE = 1e-8
 _STEP_FRACTION = 0.95
-_MOST_GUESSES = 8
-_LARGEST_GUESSED = 64
+_MOST_GUESSES = 12
 
 
 def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tensor]:
@@ -65,34 +63,33 @@ def _active_set(quadratic: Tensor, signs: Tensor, upper: Tensor) -> tuple[Tensor
     Guesses which variables lie on a bound, solves for the others, and corrects the guess until the
     optimality conditions hold (Hintermueller, Ito and Kunisch 2002).
     """
-    solutions, rest = torch.zeros_like(signs), torch.arange(len(signs), device=signs.device)
+    solutions, is_left = torch.zeros_like(signs), torch.ones_like(upper[:, 0], dtype=torch.bool)
+    tried = torch.arange(len(signs), device=signs.device)
     low, high = signs == 0, torch.zeros_like(signs, dtype=torch.bool)
-    for _ in range(_MOST_GUESSES if signs.shape[1] <= _LARGEST_GUESSED else 0):
+    for _ in range(_MOST_GUESSES):
         free, fixed = ~(low | high), high * upper
-        # Where no variable is free, the bias is zero and only has to pass the check below.
-        border = signs * free
-        system = F.pad(quadratic * (free[:, :, None] & free[:, None, :]), (0, 1, 0, 1))
-        system[:, -1, :-1] = system[:, :-1, -1] = border
-        system.diagonal(dim1=1, dim2=2).add_(torch.cat([~free, ~free.any(1, True)], dim=1))
-        right = (1 - _times(quadratic, fixed)) * free, -(signs * fixed).sum(1, keepdim=True)
-        solved = torch.linalg.solve_ex(system, torch.cat(right, dim=1)).result
-        alpha, bias = solved[:, :-1] * free + fixed, solved[:, -1:]
+        system = _Constrained(
+            quadratic * (free[:, :, None] & free[:, None, :]), ~free, signs * free
+        )
+        right = (1 - _times(quadratic, fixed)) * free
+        alpha, bias = system.solve(right, (signs * fixed).sum(1, keepdim=True))
+        alpha = alpha + fixed
         gradient = (_times(quadratic, alpha) - 1 + bias * signs) * signs.abs()
 
         goal = _TOLERANCE * upper.clamp(1e-6, 1)
-        is_optimal = ((gradient <= goal) | low) & ((gradient >= -goal) | high)
-        is_optimal &= (alpha >= 0) & (alpha <= upper)
-        balanced = (signs * alpha).sum(1).abs() <= _TOLERANCE * alpha.sum(1)
-        solutions[rest] = alpha
-        going = (~(is_optimal.all(1) & balanced)).nonzero()[:, 0]
+        holds = ((gradient <= goal) | low) & ((gradient >= -goal) | high)
+        holds &= (alpha >= 0) & (alpha <= upper)
+        is_optimal = holds.all(1) & ((signs * alpha).sum(1).abs() <= _TOLERANCE * alpha.sum(1))
+        solutions[tried], is_left[tried] = alpha, ~is_optimal
         low = torch.where(free, alpha < 0, low & (gradient >= 0))
         high = torch.where(free, alpha > upper, high & (gradient <= 0))
-        rest, quadratic, signs, upper, low, high = (
-            part.index_select(0, going) for part in (rest, quadratic, signs, upper, low, high)
-        )
-        if not len(rest):
+        going = (~is_optimal & system.solvable[:, 0]).nonzero()[:, 0]
+        if not len(going):
             break
-    return solutions, rest
+        tried, quadratic, signs, upper, low, high = (
+            part.index_select(0, going) for part in (tried, quadratic, signs, upper, low, high)
+        )
+    return solutions, is_left.nonzero()[:, 0]
 
 
 def _interior_point(quadratic: Tensor, signs: Tensor, upper: Tensor) -> Tensor:
@@ -120,12 +117,36 @@ def _interior_point(quadratic: Tensor, signs: Tensor, upper: Tensor) -> Tensor:
         centring = (ahead.sum((0, 2))[:, None] / (2 * count * gap)) ** 3
         moves, dual_moves, bias_move = newton.direction(centring * gap - size * moves * dual_moves)
         size = (_STEP_FRACTION * newton.longest_step(moves, dual_moves)).clamp_max(1)
-        running &= newton.solvable
+        running &= newton.system.solvable
         slacks = torch.where(running, slacks + size * moves, slacks)
         duals = torch.where(running, duals + size * dual_moves, duals)
         bias = torch.where(running, bias + size * bias_move, bias)
         infeasibility = torch.where(running, infeasibility * (1 - size), infeasibility)
     return slacks[0]
+
+
+class _Constrained:
+    """``(Q + diag(diagonal)) x + bias * signs = right``, with ``signs @ x = -imbalance``."""
+
+    def __init__(self, quadratic: Tensor, diagonal: Tensor, signs: Tensor) -> None:
+        # The centred kernel is singular along `signs`. The constraint fixes that direction, so
+        # adding its square changes no solution.
+        system = torch.baddbmm(quadratic, signs[:, :, None], signs[:, None, :])
+        system.diagonal(dim1=1, dim2=2).add_(diagonal)
+        self.cholesky, failures = torch.linalg.cholesky_ex(system)
+        self.signs, self.solvable = signs, failures[:, None] == 0
+        self.along_signs = self._inverse_times(signs)
+
+    def _inverse_times(self, right: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(self.cholesky, right[:, :, None], upper=False)
+        return torch.linalg.solve_triangular(self.cholesky.mT, half, upper=True)[:, :, 0]
+
+    def solve(self, right: Tensor, imbalance: Tensor) -> tuple[Tensor, Tensor]:
+        """x and the bias, which is zero where all signs are."""
+        free = self._inverse_times(right - self.signs * imbalance)
+        excess = (self.signs * free).sum(1, keepdim=True) + imbalance
+        bias = excess * reciprocal((self.signs * self.along_signs).sum(1, keepdim=True))
+        return free - bias * self.along_signs, bias
 
 
 class _NewtonSystem:
@@ -134,29 +155,16 @@ class _NewtonSystem:
     def __init__(
         self, quadratic: Tensor, signs: Tensor, slacks: Tensor, duals: Tensor, bias: Tensor
     ) -> None:
-        self.signs, self.used, self.slacks, self.duals = signs, signs.abs(), slacks, duals
+        self.used, self.slacks, self.duals = signs.abs(), slacks, duals
         self.gradient = _times(quadratic, slacks[0]) - 1 + bias * signs
         self.imbalance = (signs * slacks[0]).sum(1, keepdim=True)
-        # The centred kernel is singular along `signs`. The constraint fixes that direction, so
-        # adding its square changes no step.
-        self.gradient += signs * self.imbalance
-        system = torch.baddbmm(quadratic, signs[:, :, None], signs[:, None, :])
-        system.diagonal(dim1=1, dim2=2).add_((duals / slacks).sum(0) + 1e-12)
-        self.cholesky, failures = torch.linalg.cholesky_ex(system)
-        self.solvable = failures[:, None] == 0
-        self.along_signs = self._solve(signs)
-
-    def _solve(self, right: Tensor) -> Tensor:
-        half = torch.linalg.solve_triangular(self.cholesky, right[:, :, None], upper=False)
-        return torch.linalg.solve_triangular(self.cholesky.mT, half, upper=True)[:, :, 0]
+        self.system = _Constrained(quadratic, (duals / slacks).sum(0) + 1e-12, signs)
 
     def direction(self, products: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The moves of slacks, duals and bias that aim at ``slacks * duals = products``."""
         pulls = products / self.slacks
-        free = self._solve((pulls[0] - pulls[1] - self.gradient) * self.used)
-        excess = (self.signs * free).sum(1, keepdim=True) + self.imbalance
-        bias_move = excess / (self.signs * self.along_signs).sum(1, keepdim=True)
-        move = free - bias_move * self.along_signs
+        right = (pulls[0] - pulls[1] - self.gradient) * self.used
+        move, bias_move = self.system.solve(right, self.imbalance)
         moves = torch.stack([move, -move])
         dual_moves = (pulls - self.duals * (1 + moves / self.slacks)) * self.used
         return moves, dual_moves, bias_move

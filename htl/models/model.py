@@ -13,7 +13,7 @@ from htl.data import Records
 from htl.data.arrays import to_matrix
 from htl.data.images import Photo
 from htl.devices import block_budget, choose_device, spans
-from htl.errors import InputError
+from htl.errors import InputError, listing
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.features.build import Extraction
 from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
@@ -73,8 +73,10 @@ class Model:
         elif not all(isinstance(each, str) for each in instances):
             raise InputError("this model takes a list of texts")
         features = self.featurizer(instances, self.device)
-        if empty := int((squared_lengths(features) == 0).sum()):
-            monitor().note(f"{empty} inputs have no known feature, so their labels are guesses.")
+        if empty := (squared_lengths(features) == 0).nonzero()[:, 0].tolist():
+            is_photos = isinstance(instances, list) and isinstance(instances[0], Photo)
+            names = [str(instances[at].path) if is_photos else f"input {at + 1}" for at in empty]
+            monitor().note(f"The label is a guess where no feature is known: {listing(names)}.")
         return in_batches(self.predictor.scores, features, len(self.classes) ** 2)
 
     def predict(self, instances: Any) -> list[str]:

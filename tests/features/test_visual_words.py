@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from htl import InputError
 from htl.cache import Cache
 from htl.data.images import Photo, load_grey
-from htl.features import VisualWords
+from htl.features import VisualWords, codebook
 from htl.features.codebook import kmeans, nearest
 
 from helpers import SMALL
@@ -35,11 +35,15 @@ def test_kmeans_is_as_good_as_scikit_learns():
     assert distances.amin(1).square().sum() < 1.02 * KMeans(20, random_state=0).fit(points).inertia_
 
 
-def test_kmeans_on_growing_parts_is_as_good_as_on_all_points():
-    points = torch.randn(60_000, 8, generator=torch.Generator().manual_seed(0))
-    points = points[points[:, 0].argsort()]  # a run of these is no fair sample
-    inertia = torch.cdist(points, kmeans(points, 50, 20, seed=0)).amin(1).square().sum()
-    assert inertia < 1.01 * KMeans(50, max_iter=20, random_state=0).fit(points).inertia_
+def test_eight_iterations_are_as_good_as_twice_as_many_plain_ones(monkeypatch):
+    points = torch.randn(20_000, 16, generator=torch.Generator().manual_seed(0))
+
+    def inertia(iterations):
+        return torch.cdist(points, kmeans(points, 50, iterations, seed=0)).amin(1).square().sum()
+
+    ours = inertia(8)
+    monkeypatch.setattr(codebook, "_OVERSHOOT", 1)
+    assert ours < min(inertia(10), 1.002 * inertia(16))
 
 
 def test_empty_clusters_start_again():

@@ -3,10 +3,12 @@ import io
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from htl import InputError, fit_model, load_model
 from htl.app import fit, predict
@@ -95,7 +97,11 @@ def test_photographs_from_files_folders_and_tables_without_the_training_data(
 
     Path("new/05.jpg").write_text("<html>")
     assert "new/05.jpg" in command(predict.main, "m/model.pt", "new").err
-    assert len(rows(command(predict.main, "m/model.pt", "new", "--skip-unreadable").out)) == 29
+    Image.new("L", (64, 64)).save("new/06.jpg")
+    skipping = command(predict.main, "m/model.pt", "new", "--skip-unreadable")
+    assert len(rows(skipping.out)) == 29
+    assert "Unreadable: 'new/05.jpg'" in skipping.err
+    assert "no feature is known: 'new/06.jpg'" in skipping.err
     assert (
         "also an input"
         in command(predict.main, "m/model.pt", "list.csv", "--output", "list.csv").err
@@ -118,7 +124,7 @@ def test_texts_and_matrices(command, tmp_path):
         in command(predict.main, "text.pt", "=new.txt", "--output", "data/source.csv").err
     )
     Path("unknown.txt").write_text("zzzz")
-    assert "1 inputs have no known feature" in command(predict.main, "text.pt", "unknown.txt").err
+    assert "no feature is known: 'input 1'" in command(predict.main, "text.pt", "unknown.txt").err
 
     np.savez("m.npz", x=np.eye(4) + 0.1, y=["NA", "NA", "001", "001"], narrow=np.eye(3))
     command(
@@ -136,6 +142,12 @@ def test_texts_and_matrices(command, tmp_path):
         "001",
     ]
     assert "takes 4 features" in command(predict.main, "m.pt", "m.npz:narrow").err
+
+
+def test_an_interrupted_prediction_gets_one_line(command, monkeypatch):
+    monkeypatch.setattr(predict, "_predictions", Mock(side_effect=KeyboardInterrupt))
+    stopped = command(predict.main, "model.pt", "photos")
+    assert (stopped.code, stopped.err) == (130, "htl-predict: stopped.\n")
 
 
 def test_what_cannot_be_fitted_or_saved_gets_one_line(command, cache, tmp_path):
