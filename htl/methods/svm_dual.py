@@ -1,9 +1,9 @@
 """The dual of LibSVM's C-SVC, for a batch of small problems at once.
 
-Each is first tried with an active-set method, which is exact where it ends. Those left go
-to a primal-dual interior-point method (Mehrotra's predictor and corrector). Its number of
-iterations hardly depends on the kernel's conditioning, where coordinate methods such as SMO crawl
-on nearly collinear features. All is in float64.
+Each is first tried with an active-set method, which is exact where it ends. Those left go to a
+primal-dual interior-point method (Mehrotra's predictor and corrector), whose number of iterations
+hardly depends on the kernel's conditioning, where coordinate methods such as SMO crawl on nearly
+collinear features. All is in float64.
 """
 
 import torch
@@ -61,7 +61,7 @@ def _active_set(quadratic: Tensor, signs: Tensor, upper: Tensor) -> tuple[Tensor
     """The solutions to `_interior_point`'s problems, and the numbers of those that it left.
 
     Guesses which variables lie on a bound, solves for the others, and corrects the guess until the
-    optimality conditions hold (Hintermueller, Ito and Kunisch 2002).
+    optimality conditions hold.
     """
     solutions, is_left = torch.zeros_like(signs), torch.ones_like(upper[:, 0], dtype=torch.bool)
     tried = torch.arange(len(signs), device=signs.device)
