@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import get_args
 
 import torch
@@ -17,7 +18,7 @@ from htl.errors import InputError, check_choice, check_integer, check_seed
 from htl.features.batches import describe
 from htl.features.codebook import kmeans, nearest
 from htl.features.keypoints import KeypointSIFT
-from htl.features.sift import DenseSIFT
+from htl.features.sift import LENGTH, DenseSIFT
 from htl.monitor import monitor
 from htl.problem import Scaling
 
@@ -106,8 +107,9 @@ class VisualWords:
             picked.masked_fill_(~usable[..., None].gather(1, picks), torch.nan)
             return F.pad(picked, (0, 0, 0, quota - picks.shape[1]), value=torch.nan)
 
-        picked = self._each([photos[at] for at in chosen], "Codebook", device, pick).flatten(0, 1)
-        sample = picked[~picked[:, 0].isnan()]
+        picked = torch.empty(len(chosen), quota, LENGTH, dtype=torch.float32, device=device)
+        self._fill(picked, [photos[at] for at in chosen], "Codebook", pick)
+        sample = picked[~picked[..., 0].isnan()]
         if len(sample) < self.words:
             raise InputError(
                 f"the images give {len(sample)} descriptors that are not flat, "
@@ -117,28 +119,29 @@ class VisualWords:
 
     def histograms(self, photos: Sequence[Photo], codebook: Tensor) -> Tensor:
         """(images, words): how many of an image's descriptors are nearest to each word."""
-        return self._each(
-            photos, "Histograms", codebook.device, lambda _, *both: count_words(codebook, *both)
-        )
+        counts = codebook.new_empty(len(photos), len(codebook))
+        self._fill(counts, photos, "Histograms", lambda _, *both: count_words(codebook, *both))
+        return counts
 
-    def _each(
+    def _fill(
         self,
+        rows: Tensor,
         photos: Sequence[Photo],
         title: str,
-        device: torch.device,
         use: Callable[[list[int], Tensor, Tensor], Tensor],
-    ) -> Tensor:
-        """The rows that ``use`` gives for each batch, as in `describe`, in the photos' order."""
-        order, parts = [], []
+    ) -> None:
+        """Sets each photo's row to what ``use`` makes of its batch, as in `describe`.
+
+        Parts that were kept until the end would pin the threads' freed memory, gigabytes of it.
+        """
+
+        def write(start: int, places: list[int], *both: Tensor) -> None:
+            places = [start + place for place in places]
+            rows[places] = use(places, *both)
+
         with monitor().progress(f"{title}, images", len(photos)) as advance:
             for window in spans(len(photos), self.longer_side**2, _PIXELS_AT_ONCE):
                 images = load_grey([photo.path for photo in photos[window]], self.longer_side)
-
-                def shifted(places: list[int], *both: Tensor, start: int = window.start) -> Tensor:
-                    return use([start + place for place in places], *both)
-
-                for places, part in describe(self.descriptor, images, device, shifted):
-                    order += [window.start + place for place in places]
-                    parts.append(part)
+                work = partial(write, window.start)
+                for places, _ in describe(self.descriptor, images, rows.device, work):
                     advance(len(places))
-        return torch.cat(parts)[torch.tensor(order, device=device).argsort()]
