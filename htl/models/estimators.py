@@ -24,6 +24,7 @@ from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
 from htl.models.model import fit_one, in_batches, prepare_one
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source
+from htl.rows import Rows
 from htl.sparse import Matrix, Sparse, dense
 from htl.transfer.fusion import Views
 
@@ -163,7 +164,7 @@ class Estimator(ClassifierMixin, TransformerMixin, SharesData):  # type: ignore[
         if isinstance(self.state_, Encoder):
             return self._apply(lambda rows: dense(self.state_(rows)), X)
         if isinstance(self.state_, Views):
-            return self._apply(lambda rows: self.state_(rows)[0], X)
+            return self._apply(lambda rows: self.state_.of(Rows(rows))[0], X)
         return self._scores(X)
 
 

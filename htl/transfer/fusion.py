@@ -43,10 +43,6 @@ class Views:
     transferred: Readout
     whitening: Readout | None
 
-    def __call__(self, instances: Matrix) -> tuple[Tensor, Matrix]:
-        transferred, direct = self.of(Rows(instances))
-        return transferred, direct.taken()
-
     def of(self, instances: Rows) -> tuple[Tensor, Rows]:
         scaled, readout = instances.map(lambda rows: scale(rows, self.scaling)), self.transferred
         inputs = scaled.map(readout.kernel) if readout.kernel else scaled
