@@ -15,8 +15,8 @@ from htl.data import Photos
 from htl.factorization import Huber, Logistic, Poisson, Proximal, Relation, make_cmf, train
 from htl.features import build_problem
 from htl.methods import HTLIC
-from htl.monitor import Monitor
-from htl.sampling import Sample
+from htl.problem.sampling import Sample
+from htl.runtime.monitor import Monitor
 from htl.sparse import Sparse
 
 METHODS = {

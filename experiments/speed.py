@@ -25,7 +25,6 @@ import torch
 from synthetic import to_scipy
 
 from htl import InputError, Problem, Protocol
-from htl.devices import choose_device
 from htl.evaluation import Episodes, predict
 from htl.evaluation.scoring import task_batches
 from htl.factorization import Relation, make_cmf, train
@@ -36,8 +35,9 @@ from htl.features.visual_words import count_words
 from htl.features.words import Analyzer
 from htl.methods import HTLIC, Orig, TLRisk
 from htl.methods.htlic_relations import cooccurrence
-from htl.monitor import Monitor
 from htl.problem import scale
+from htl.runtime.devices import choose_device
+from htl.runtime.monitor import Monitor
 from htl.sparse import Sparse, dense
 from htl.translation import KL, NCOS, NPCC
 

@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from htl.errors import InputError
     from htl.evaluation import Protocol, evaluate
     from htl.models import Model, fit_model, load_model
     from htl.models.cmf import CMF
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
         TLRiskPlus,
     )
     from htl.problem import Bridge, Problem, Source
+    from htl.runtime.errors import InputError
 
 __all__ = [
     "APLSA",
@@ -48,7 +48,7 @@ __all__ = [
 # Imported on first use, so that `htl --help` does not wait for torch.
 _HOMES = dict.fromkeys(__all__, "htl.models.estimators") | {
     "CMF": "htl.models.cmf",
-    "InputError": "htl.errors",
+    "InputError": "htl.runtime.errors",
     **dict.fromkeys(("Bridge", "Problem", "Source"), "htl.problem"),
     **dict.fromkeys(("Protocol", "evaluate"), "htl.evaluation"),
     **dict.fromkeys(("Model", "fit_model", "load_model"), "htl.models"),

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.corpus import Corpus, with_columns_in_order
-from htl.devices import uniform
-from htl.errors import InputError
 from htl.problem import Problem
+from htl.runtime.devices import uniform
+from htl.runtime.errors import InputError
 from htl.sparse import scale_columns, take
+from htl.sparse.gram import Corpus, with_columns_in_order
 
 
 def _permutation(count: int, seed: int, problem: Problem) -> Tensor:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from htl.devices import uniform
-from htl.errors import InputError
 from htl.factorization import ConjugateGradient, Factorization, Proximal, Relation
 from htl.factorization.losses import shortcut_of
 from htl.factorization.starts import random_start
+from htl.runtime.devices import uniform
+from htl.runtime.errors import InputError
 
 _CPU = torch.device("cpu")
 

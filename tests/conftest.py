@@ -8,9 +8,9 @@ import torch
 
 from htl.app import loading
 from htl.app.main import main
-from htl.cache import Cache
 from htl.data import Photos, Texts, Toy
 from htl.features import build_problem
+from htl.runtime.cache import Cache
 
 from helpers import SMALL, SMALL_OVERRIDES
 

@@ -13,14 +13,14 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from htl.cache import Cache
 from htl.data import CaltechCoco, DataSet, Features, Texts, Toy
-from htl.errors import InputError, SettingError, check_choice, check_seed
 from htl.evaluation import Protocol
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.methods import Method, Orig
 from htl.problem import Problem
-from htl.sampling import Sample
+from htl.problem.sampling import Sample
+from htl.runtime.cache import Cache
+from htl.runtime.errors import InputError, SettingError, check_choice, check_seed
 
 Settings = dict[str, Any]
 _HYDRA_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_")

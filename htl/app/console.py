@@ -9,11 +9,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from htl.app.markup import one_line
-from htl.corpus import Corpus, Gram
 from htl.data import Records
 from htl.evaluation import Evaluation, Protocol
-from htl.monitor import Monitor
 from htl.problem import Problem, holds_target_instances
+from htl.runtime.monitor import Monitor
+from htl.sparse.gram import Corpus, Gram
 
 
 class Console(Monitor):

@@ -13,10 +13,10 @@ from htl.app.predictions import prediction_writer
 from htl.app.recorder import Recorder
 from htl.app.results import EPISODES, PREDICTIONS, task_name, write_csv
 from htl.data import Records
-from htl.distributed import ranks
-from htl.errors import InputError
 from htl.evaluation import Evaluation, evaluate
-from htl.monitor import Monitor
+from htl.runtime.distributed import ranks
+from htl.runtime.errors import InputError
+from htl.runtime.monitor import Monitor
 
 
 def run_experiment(

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from htl.app.launch import launch
 from htl.app.markup import one_line
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 
 def fit(config: DictConfig) -> None:

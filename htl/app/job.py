@@ -15,7 +15,6 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from htl import distributed
 from htl.app import board
 from htl.app.arguments import override_values, plain_key
 from htl.app.components import build_components, resolve
@@ -34,9 +33,10 @@ from htl.app.results import (
     write_results,
 )
 from htl.app.runs import Run, read_run
-from htl.devices import choose_device
-from htl.errors import InputError
 from htl.evaluation.scoring import check_fits
+from htl.runtime import distributed
+from htl.runtime.devices import choose_device
+from htl.runtime.errors import InputError
 
 _UNFINISHED = "the run did not finish: it was stopped, or is still going"
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from htl.app.launch import launch
 from htl.app.naming import run_name
-from htl.imports import quick_imports
+from htl.runtime.tuning import quick_imports
 
 # At import, because a launcher's worker imports this module to find `job`, and never calls `main`.
 OmegaConf.register_new_resolver("run_name", run_name, replace=True)

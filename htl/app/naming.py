@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from htl.app.arguments import override_values
 from htl.app.runs import read_run, short_names
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 _NO_EFFECT = ("cache_dir", "device")
 

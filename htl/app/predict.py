@@ -7,7 +7,7 @@ from pathlib import Path
 
 from htl.app.markup import one_line
 from htl.app.results import csv_text, write_whole
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 
 def _predictions(options: argparse.Namespace) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 import htl
 from htl.app.runs import flatten
-from htl.cache import digest
 from htl.data.files import file_digest
+from htl.runtime.cache import digest
 
 _PACKAGES = ("htl-torch", "torch", "torchvision", "kornia", "lightning", "hydra-core", "PyStemmer")
 

@@ -17,8 +17,8 @@ from htl.app.board import photo_grid, word_table
 from htl.app.console import Console
 from htl.app.results import CHECKPOINTS
 from htl.data.images import Photo
-from htl.distributed import from_each
-from htl.monitor import CurveWriter
+from htl.runtime.distributed import from_each
+from htl.runtime.monitor import CurveWriter
 
 
 class Recorder(Console):

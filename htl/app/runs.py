@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from htl.app.results import EPISODES, FORMAT_VERSION, RESULTS
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 _UNSEEN = ("cache_dir", "device", "log", "report")
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from htl.data.files import TextFile, kind_of, reading
 from htl.data.records import clean_label
 from htl.data.tables import Table
-from htl.errors import InputError, listing
+from htl.runtime.errors import InputError, listing
 from htl.sparse import Matrix, Sparse, as_matrix, entrywise, stored
 
 ARRAY_FILES = (".npy", ".npz", ".mat", ".pt", ".pth")

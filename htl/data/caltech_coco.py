@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htl.cache import Cache, code_version
 from htl.data.downloads import Archive
 from htl.data.files import file_digest
 from htl.data.images import Photo
@@ -13,7 +12,8 @@ from htl.data.layouts import ROLES
 from htl.data.photos import Photos, write_layout
 from htl.data.records import Records
 from htl.data.tables import Table
-from htl.errors import check_choice, check_names
+from htl.runtime.cache import Cache, code_version
+from htl.runtime.errors import check_choice, check_names
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from htl.data.files import LONGEST_RECORD, TextFile
-from htl.errors import InputError, listing
+from htl.runtime.errors import InputError, listing
 
 _TOP_LINES = 30
 _SEPARATORS = "\t;,|"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from htl.cache import filled_folder
-from htl.errors import InputError
-from htl.monitor import monitor
+from htl.runtime.cache import filled_folder
+from htl.runtime.errors import InputError
+from htl.runtime.monitor import monitor
 
 _BLOCK = 2**20
 

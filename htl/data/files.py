@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import webencodings
 
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 LONGEST_RECORD = 16_000_000
 """Characters in a line, a field or a text file."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from htl.data.files import visible_entries
 from htl.data.records import clean_label
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 # Includes formats that are refused, so that no picture is passed over in silence.
 _IMAGES = frozenset(

@@ -9,7 +9,7 @@ from typing import Any
 
 from htl.data.delimited import Record
 from htl.data.files import LONGEST_RECORD, TextFile, files_under, open_bytes, reading
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 Records = Iterator[tuple[int, Record]]
 CAPTION_LINE = re.compile(r"(\S.*?\.\w+)#\d+\s(.*)")

@@ -13,8 +13,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from htl.data.files import file_digest, reading
-from htl.devices import side_by_side
-from htl.errors import InputError
+from htl.runtime.devices import side_by_side
+from htl.runtime.errors import InputError
 
 MOST_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")

@@ -10,9 +10,9 @@ from typing import Any, Generic, get_args
 from htl.data.files import reading, visible_entries
 from htl.data.records import Instance, Records, clean_label, keep_distinct
 from htl.data.tables import Table
-from htl.errors import InputError, SettingError, check_choice, check_names, listing
-from htl.monitor import monitor
 from htl.problem import BridgeKind, holds_target_instances
+from htl.runtime.errors import InputError, SettingError, check_choice, check_names, listing
+from htl.runtime.monitor import monitor
 
 ROLES = ("bridge", "source", "corpus", "corpora")
 FILES = {

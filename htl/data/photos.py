@@ -12,9 +12,9 @@ from htl.data.images import Photo, is_decodable
 from htl.data.layouts import FILES, DataSet
 from htl.data.records import clean_label, refuse_lookalikes
 from htl.data.tables import Table
-from htl.errors import InputError, check_choice, listing
-from htl.monitor import monitor
 from htl.problem import BridgeKind
+from htl.runtime.errors import InputError, check_choice, listing
+from htl.runtime.monitor import monitor
 
 
 def image_path(table: Table, name: str) -> Path:

@@ -14,9 +14,9 @@ from htl.data.arrays import read_labels, read_matrix, split_key
 from htl.data.files import file_digest
 from htl.data.layouts import ROLES
 from htl.data.records import Precomputed, Records, keep_distinct
-from htl.errors import InputError, check_names, listing
-from htl.monitor import monitor
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source, holds_target_instances
+from htl.runtime.errors import InputError, check_names, listing
+from htl.runtime.monitor import monitor
 from htl.sparse import Matrix, as_sparse, join_rows, take, value_range
 
 Reference = Path | str | None

@@ -10,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from htl.cache import digest
 from htl.data.images import Photo
 from htl.data.tables import Table
-from htl.errors import InputError, listing
-from htl.monitor import monitor
 from htl.problem import BridgeKind, Problem
+from htl.runtime.cache import digest
+from htl.runtime.errors import InputError, listing
+from htl.runtime.monitor import monitor
 
 Instance = TypeVar("Instance", Photo, str)
 

@@ -11,7 +11,7 @@ import webencodings
 from htl.data import formats
 from htl.data.delimited import find_header, read_delimited, top_lines
 from htl.data.files import LONGEST_RECORD, TextFile, file_digest, files_under, kind_of
-from htl.errors import InputError, SettingError, check_choice, listing
+from htl.runtime.errors import InputError, SettingError, check_choice, listing
 
 COLUMNS = ("label", "text", "image", "source", "target", "weight", "keywords")
 TABLE_FILES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")

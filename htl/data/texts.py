@@ -8,8 +8,8 @@ from htl.data.formats import without_notes
 from htl.data.layouts import ROLES, DataSet
 from htl.data.records import Records, clean_label, refuse_lookalikes
 from htl.data.tables import Table
-from htl.errors import InputError
 from htl.problem import BridgeKind
+from htl.runtime.errors import InputError
 
 
 @dataclass(kw_only=True)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from htl.cache import Cache
 from htl.data.files import file_digest
 from htl.data.images import Photo
 from htl.data.layouts import ROLES
 from htl.data.photos import Photos, write_layout
 from htl.data.records import Records
-from htl.monitor import monitor
+from htl.runtime.cache import Cache
+from htl.runtime.monitor import monitor
 
 _SIDE = 128
 _TARGET_PER_CLASS, _BRIDGE_PER_CLASS, _SOURCE_PER_CLASS, _CORPUS = 30, 40, 40, 1000

@@ -7,9 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from htl.devices import uniform
-from htl.errors import InputError, check_integer, check_seed
 from htl.evaluation.tasks import Task, combinations, named, set_aside
+from htl.runtime.devices import uniform
+from htl.runtime.errors import InputError, check_integer, check_seed
 from htl.sparse import pack
 
 _CPU = torch.device("cpu")

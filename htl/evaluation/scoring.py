@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.devices import keep_temporaries, memory_budget, spans
-from htl.distributed import shared_rows
-from htl.errors import InputError
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.tasks import Task
-from htl.linalg import argmax
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor, margins, watcher
-from htl.monitor import monitor
 from htl.problem import Problem
-from htl.rows import Rows
+from htl.runtime.devices import memory_budget, spans
+from htl.runtime.distributed import shared_rows
+from htl.runtime.errors import InputError
+from htl.runtime.monitor import monitor
+from htl.runtime.tuning import argmax, keep_temporaries
 from htl.sparse import pack
+from htl.sparse.rows import Rows
 
 
 @dataclass

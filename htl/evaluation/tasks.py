@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from htl.cache import digest
-from htl.errors import InputError, check_integer, check_names, listing
+from htl.runtime.cache import digest
+from htl.runtime.errors import InputError, check_integer, check_names, listing
 
 MOST_TASKS = 100_000
 

@@ -13,7 +13,7 @@ from htl.factorization.penalties import FactorOptions
 from htl.factorization.regularizers import L1, L2, Laplacian, Orthogonality
 from htl.factorization.relations import Cooccurrence, Relation
 from htl.factorization.solvers import ConjugateGradient, Exact, Proximal, Solver, TorchOptimizer
-from htl.imports import quick_imports
+from htl.runtime.tuning import quick_imports
 
 if TYPE_CHECKING:
     from htl.factorization.module import CMF

@@ -10,8 +10,8 @@ from torch import Tensor
 from htl.factorization.factors import Factor
 from htl.factorization.penalties import FactorOptions
 from htl.factorization.terms import Quadratic, Term, WeightedSum
-from htl.linalg import cross_moment
 from htl.sparse import reciprocal
+from htl.sparse.linalg import cross_moment
 
 
 class Block(ABC):

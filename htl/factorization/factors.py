@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from htl.factorization.relations import Operator
-from htl.linalg import cross_moment
+from htl.sparse.linalg import cross_moment
 
 
 def _zeros(shape: tuple[int, ...], like: Operator) -> nn.Parameter:

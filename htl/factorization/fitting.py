@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torch import Tensor
 
-from htl.errors import InputError, check_choice, listing
 from htl.factorization.model import Factorization
 from htl.factorization.penalties import FactorOptions
 from htl.factorization.relations import Relation
 from htl.factorization.solvers import ConjugateGradient, Solver
 from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start
-from htl.imports import quick_imports
+from htl.runtime.errors import InputError, check_choice, listing
+from htl.runtime.tuning import quick_imports
 from htl.sparse import Matrix
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.errors import InputError, check_choice, check_number
 from htl.factorization.products import Slopes, sum_over_products
+from htl.runtime.errors import InputError, check_choice, check_number
 
 Link = Literal["log", "identity"]
 Shortcut = Callable[[Tensor, Tensor], Tensor]

@@ -7,8 +7,6 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from htl.corpus import Gram
-from htl.errors import InputError, check_integer, listing
 from htl.factorization.blocks import Block, PlainBlock, QuadraticBlock
 from htl.factorization.entrywise import RelationLoss
 from htl.factorization.factors import Factor, SpannedFactor
@@ -16,6 +14,8 @@ from htl.factorization.penalties import FactorOptions, Penalty
 from htl.factorization.regularizers import L2
 from htl.factorization.relations import Relation
 from htl.factorization.terms import Function, Quadratic, Term, WeightedSum
+from htl.runtime.errors import InputError, check_integer, listing
+from htl.sparse.gram import Gram
 
 
 class Factorization(nn.Module):

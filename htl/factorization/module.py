@@ -7,9 +7,9 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from htl.errors import InputError
 from htl.factorization.model import Factorization
 from htl.factorization.solvers import Solver
+from htl.runtime.errors import InputError
 
 
 class BlockSweep(torch.optim.Optimizer):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from htl.errors import InputError, check_choice, check_number
+from htl.runtime.errors import InputError, check_choice, check_number
 
 
 @dataclass(frozen=True)

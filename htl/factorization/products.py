@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.devices import block_budget, spans
+from htl.runtime.devices import block_budget, spans
 
 Slopes = Callable[[], Tensor]
 Entrywise = Callable[[Tensor], tuple[Tensor, Slopes]]

@@ -13,9 +13,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from htl.devices import block_budget, spans
-from htl.errors import InputError, check_integer, check_number
 from htl.factorization.terms import inner
+from htl.runtime.devices import block_budget, spans
+from htl.runtime.errors import InputError, check_integer, check_number
 from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, row_sums, unit_rows
 
 Factors = Mapping[str, Tensor]

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from htl.corpus import Corpus, Gram, documents_of
-from htl.devices import block_budget, memory_budget, spans
-from htl.errors import InputError, check_number
 from htl.factorization.losses import Squared, is_squared
-from htl.linalg import linear
+from htl.runtime.devices import block_budget, memory_budget, spans
+from htl.runtime.errors import InputError, check_number
+from htl.runtime.tuning import linear
 from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_lengths, stored
+from htl.sparse.gram import Corpus, Gram, documents_of
 
 
 class Operator(ABC):

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from htl.devices import uniform
 from htl.factorization.factors import SpannedFactor
 from htl.factorization.model import Factorization
-from htl.linalg import top_eigenvectors
+from htl.runtime.devices import uniform
 from htl.sparse import reciprocal
+from htl.sparse.linalg import top_eigenvectors
 
 _MOST_SHRINKINGS = 12
 

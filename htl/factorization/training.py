@@ -14,9 +14,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
-from htl.devices import keep_temporaries
 from htl.factorization.module import CMF
-from htl.monitor import monitor
+from htl.runtime.monitor import monitor
+from htl.runtime.tuning import keep_temporaries
 
 CHECKPOINT_SECONDS = 20
 _LONG_FIT = 60

@@ -10,14 +10,14 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from htl.cache import Cache, code_version
 from htl.data.files import file_digest
 from htl.data.images import Photo, load_squares
-from htl.devices import reproducible, spans
-from htl.distributed import shared_rows
-from htl.errors import InputError, check_choice
-from htl.monitor import monitor
 from htl.problem import Scaling
+from htl.runtime.cache import Cache, code_version
+from htl.runtime.devices import reproducible, spans
+from htl.runtime.distributed import shared_rows
+from htl.runtime.errors import InputError, check_choice
+from htl.runtime.monitor import monitor
 
 Library = Literal["timm", "transformers"]
 _FILES = ("*.json", "*.safetensors")

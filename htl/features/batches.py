@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.devices import block_budget, keep_temporaries, side_by_side, spans
 from htl.features.keypoints import KeypointSIFT
 from htl.features.sift import DenseSIFT
+from htl.runtime.devices import block_budget, side_by_side, spans
+from htl.runtime.tuning import keep_temporaries
 
 Result = TypeVar("Result")
 

@@ -7,11 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.cache import Cache
 from htl.data import Records
 from htl.data.images import Photo
-from htl.devices import choose_device
-from htl.errors import InputError, listing
 from htl.features.backbones import Backbone
 from htl.features.documents import Reader, binary
 from htl.features.featurizers import (
@@ -24,8 +21,11 @@ from htl.features.featurizers import (
 from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures, inverse_document_frequency
 from htl.features.words import Analyzer, Counts
-from htl.monitor import monitor
 from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
+from htl.runtime.cache import Cache
+from htl.runtime.devices import choose_device
+from htl.runtime.errors import InputError, listing
+from htl.runtime.monitor import monitor
 from htl.sparse import Matrix, row_sums, scale_rows, squared_lengths
 
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from htl.devices import block_budget, keep_temporaries, spans, uniform
-from htl.linalg import argmax, linear
-from htl.monitor import monitor
+from htl.runtime.devices import block_budget, spans, uniform
+from htl.runtime.monitor import monitor
+from htl.runtime.tuning import argmax, keep_temporaries, linear
 from htl.sparse import Sparse, squared_lengths
 
 _OVERSHOOT = 1.8

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.cache import Cache, code_version
-from htl.corpus import Corpus, Gram, joined
 from htl.data.tables import Table
-from htl.distributed import from_each, own_part, rank, ranks
-from htl.errors import InputError
 from htl.features.words import Analyzer, Counts
-from htl.monitor import monitor
+from htl.runtime.cache import Cache, code_version
+from htl.runtime.distributed import from_each, own_part, rank, ranks
+from htl.runtime.errors import InputError
+from htl.runtime.monitor import monitor
 from htl.sparse import Sparse, dense, row_sums
+from htl.sparse.gram import Corpus, Gram, joined
 
 _CHARACTERS_AT_ONCE = 2**24
 

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from htl.data.images import Photo
-from htl.errors import InputError
 from htl.features.backbones import Backbone, is_model_file
 from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer
 from htl.problem import Problem
+from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, value_range
 
 

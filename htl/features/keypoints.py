@@ -7,8 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from htl.devices import reproducible
-from htl.errors import check_integer, check_number
+from htl.runtime.devices import reproducible
+from htl.runtime.errors import check_integer, check_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.errors import check_integer, check_number
+from htl.runtime.errors import check_integer, check_number
 
 if TYPE_CHECKING:
     from kornia.feature import DenseSIFTDescriptor

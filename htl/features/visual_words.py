@@ -10,17 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.cache import Cache, code_version, digest
 from htl.data.images import Photo, load_grey
-from htl.devices import spans, uniform
-from htl.distributed import from_first, shared_rows
-from htl.errors import InputError, check_choice, check_integer, check_seed
 from htl.features.batches import describe
 from htl.features.codebook import kmeans, nearest
 from htl.features.keypoints import KeypointSIFT
 from htl.features.sift import LENGTH, DenseSIFT
-from htl.monitor import monitor
 from htl.problem import Scaling
+from htl.runtime.cache import Cache, code_version, digest
+from htl.runtime.devices import spans, uniform
+from htl.runtime.distributed import from_first, shared_rows
+from htl.runtime.errors import InputError, check_choice, check_integer, check_seed
+from htl.runtime.monitor import monitor
 
 _PIXELS_AT_ONCE = 2**24
 _DESCRIPTORS_PER_IMAGE = 250

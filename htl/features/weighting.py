@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from htl.errors import check_choice, check_integer
+from htl.runtime.errors import check_choice, check_integer
 from htl.sparse import Sparse, as_sparse, unit_rows
 
 Weighting = Literal["tfidf", "counts"]

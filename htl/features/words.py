@@ -15,7 +15,7 @@ import stopwords
 import torch
 from torch import Tensor
 
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 from htl.sparse import Sparse, as_sparse, take
 
 _BETWEEN_WORDS = r"[^\pL\pM\pN']+"

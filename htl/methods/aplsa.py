@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.devices import uniform
-from htl.errors import check_number, check_seed
 from htl.methods.base import bridge_footprint, bridge_height
 from htl.methods.encoding import Encoder
 from htl.methods.htlic_relations import bridge_tags
 from htl.methods.pca import PCA
 from htl.problem import Problem
+from htl.runtime.devices import uniform
+from htl.runtime.errors import check_number, check_seed
 from htl.sparse import Matrix, dense, distributions, take, used_columns
 
 _ITERATIONS, _FOLDING_ITERATIONS = 80, 40

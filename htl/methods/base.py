@@ -10,10 +10,10 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from htl.errors import InputError
 from htl.problem import Problem, Selection
-from htl.rows import Rows
+from htl.runtime.errors import InputError
 from htl.sparse import Matrix, pack, row_cost
+from htl.sparse.rows import Rows
 
 State = TypeVar("State")
 

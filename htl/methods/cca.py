@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.errors import check_number
-from htl.linalg import principal_axes
 from htl.methods.base import bridge_footprint
 from htl.methods.encoding import Encoder, Projection, scaled_bridge
 from htl.methods.htlic_relations import bridge_tags
 from htl.methods.pca import PCA
 from htl.problem import Problem
+from htl.runtime.errors import check_number
 from htl.sparse import Matrix, reciprocal, squared_lengths, take, unit_rows
+from htl.sparse.linalg import principal_axes
 
 _COMPONENTS = 200
 

@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from torch import Tensor, nn
 
-from htl.errors import InputError, check_choice, check_integer, check_number, check_seed, listing
 from htl.factorization import ConjugateGradient, Cooccurrence, Solver, Squared, make_cmf
 from htl.factorization.fitting import Start
 from htl.factorization.losses import is_squared
 from htl.methods.base import Method, State, bridge_footprint, watcher
 from htl.methods.htlic_relations import Changes, FactorSpec, RelationSpec, specs
 from htl.methods.views import show_factors
-from htl.monitor import monitor
 from htl.problem import Problem, Selection
+from htl.runtime.errors import (
+    InputError,
+    check_choice,
+    check_integer,
+    check_number,
+    check_seed,
+    listing,
+)
+from htl.runtime.monitor import monitor
 
 if TYPE_CHECKING:
     from htl.factorization import CMF

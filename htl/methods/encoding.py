@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from htl.errors import check_number
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor
 from htl.methods.svm import LinearSVM, fit_svm
 from htl.problem import Problem, Scaling, scale
-from htl.rows import Rows
+from htl.runtime.errors import check_number
 from htl.sparse import Matrix, take
+from htl.sparse.rows import Rows
 
 
 @dataclass

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.corpus import Corpus, column_energies, with_scaled_columns
-from htl.errors import InputError
 from htl.factorization import Cooccurrence
-from htl.linalg import centred, principal_axes
 from htl.methods.collective import CollectiveMethod
 from htl.methods.fused import FusedMethod
 from htl.methods.htlic_relations import bridge_tags
-from htl.monitor import monitor
 from htl.problem import Problem, holds_target_instances
+from htl.runtime.errors import InputError
+from htl.runtime.monitor import monitor
 from htl.sparse import (
     Matrix,
     pack,
@@ -23,6 +21,8 @@ from htl.sparse import (
     take,
     unit_rows,
 )
+from htl.sparse.gram import Corpus, column_energies, with_scaled_columns
+from htl.sparse.linalg import centred, principal_axes
 from htl.transfer.fusion import Hypothesis, Views
 from htl.transfer.regression import BridgeRegression, Readout, trust
 

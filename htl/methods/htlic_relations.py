@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from htl.corpus import Corpus, documents_of
-from htl.errors import InputError, SettingError, listing
 from htl.factorization import Cooccurrence, FactorOptions, Relation
 from htl.factorization.relations import Operator
 from htl.methods.encoding import scaled_bridge
 from htl.problem import Problem, holds_source_instances, scale
+from htl.runtime.errors import InputError, SettingError, listing
 from htl.sparse import Matrix, entrywise, take
+from htl.sparse.gram import Corpus, documents_of
 
 Changes = Mapping[str, Mapping[str, Any]]
 Spec = TypeVar("Spec", "RelationSpec", "FactorSpec")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from htl.errors import check_integer
 from htl.methods.orig import Orig
+from htl.runtime.errors import check_integer
 
 
 @dataclass(kw_only=True)

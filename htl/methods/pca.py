@@ -5,11 +5,11 @@ from typing import get_args
 
 from torch import Tensor
 
-from htl.errors import check_choice, check_integer
-from htl.linalg import principal_axes
 from htl.methods.base import bridge_footprint
 from htl.methods.encoding import Encoder, EncodingMethod, Projection, scaled_bridge
 from htl.problem import Problem, Selection
+from htl.runtime.errors import check_choice, check_integer
+from htl.sparse.linalg import principal_axes
 
 
 @dataclass(kw_only=True)

@@ -8,8 +8,8 @@ from torch import Tensor
 from htl.methods.base import Labelled, Method, Predictor, bridge_footprint, bridge_height
 from htl.methods.encoding import Encoder, check_cost, train_svm
 from htl.problem import Problem
-from htl.rows import Rows
 from htl.sparse import Matrix, join_rows, pack, take
+from htl.sparse.rows import Rows
 
 
 @dataclass

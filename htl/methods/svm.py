@@ -6,12 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from htl.devices import block_budget, spans
-from htl.errors import InputError
 from htl.methods.base import Labelled, check_pool
 from htl.methods.svm_dual import solve_dual
-from htl.rows import Rows
+from htl.runtime.devices import block_budget, spans
+from htl.runtime.errors import InputError
 from htl.sparse import Matrix, entrywise, inner_products, pack, take
+from htl.sparse.rows import Rows
 
 _MOST_LABELLED = 20_000
 

@@ -6,11 +6,11 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from htl.errors import check_choice, check_integer
 from htl.methods.base import bridge_footprint
 from htl.methods.encoding import Encoder, EncodingMethod, scaled_bridge
 from htl.methods.htlic_relations import bridge_tags
 from htl.problem import Problem, Selection
+from htl.runtime.errors import check_choice, check_integer
 from htl.sparse import Matrix, inner_products, squared_lengths, take, unit_rows, used_columns
 
 

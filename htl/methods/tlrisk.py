@@ -7,7 +7,10 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from htl.errors import (
+from htl.methods.base import Labelled, Method, Predictor, RowPredictor, bridge_footprint
+from htl.methods.views import show_translations
+from htl.problem import Problem, Selection, Source, holds_target_instances
+from htl.runtime.errors import (
     InputError,
     SettingError,
     check_choice,
@@ -16,12 +19,9 @@ from htl.errors import (
     check_seed,
     listing,
 )
-from htl.methods.base import Labelled, Method, Predictor, RowPredictor, bridge_footprint
-from htl.methods.views import show_translations
-from htl.monitor import monitor
-from htl.problem import Problem, Selection, Source, holds_target_instances
-from htl.rows import Rows
+from htl.runtime.monitor import monitor
 from htl.sparse import dense, distributions, entrywise, reciprocal, row_sums
+from htl.sparse.rows import Rows
 from htl.translation import NCOS, Dissimilarity, Translator
 from htl.translation.dissimilarities import Affine, Plain
 from htl.translation.selection import information_gain, membership, most_informative

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.errors import InputError
 from htl.methods.fused import FusedMethod
 from htl.methods.views import show_translations
-from htl.monitor import monitor
 from htl.problem import Problem, Source, holds_target_instances
+from htl.runtime.errors import InputError
+from htl.runtime.monitor import monitor
 from htl.sparse import (
     Matrix,
     dense,

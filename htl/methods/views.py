@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from htl.monitor import monitor
 from htl.problem import Problem
+from htl.runtime.monitor import monitor
 
 _SHOWN = 10
 

@@ -10,8 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from htl.data.arrays import to_matrix
-from htl.devices import choose_device
-from htl.errors import check_integer, check_number
 from htl.factorization import (
     Factorization,
     FactorOptions,
@@ -23,6 +21,8 @@ from htl.factorization import (
 )
 from htl.factorization.fitting import Start
 from htl.models.estimators import SharesData
+from htl.runtime.devices import choose_device
+from htl.runtime.errors import check_integer, check_number
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -18,14 +18,14 @@ from torch import Tensor
 from htl import methods
 from htl.data.arrays import to_matrix
 from htl.data.precomputed import class_positions, default_scaling, label_matches
-from htl.devices import choose_device
-from htl.errors import InputError
 from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
 from htl.models.model import fit_one, in_batches, prepare_one
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source
-from htl.rows import Rows
+from htl.runtime.devices import choose_device
+from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, dense
+from htl.sparse.rows import Rows
 from htl.transfer.fusion import Views
 
 

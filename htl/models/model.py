@@ -8,21 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.cache import Cache
 from htl.data import Records
 from htl.data.arrays import to_matrix
 from htl.data.images import Photo
-from htl.devices import block_budget, choose_device, spans
-from htl.errors import InputError, listing
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.features.build import Extraction
 from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
 from htl.methods import Labelled, Method, Predictor
 from htl.models import storage
-from htl.monitor import monitor
 from htl.problem import Problem
-from htl.rows import Rows
+from htl.runtime.cache import Cache
+from htl.runtime.devices import block_budget, choose_device, spans
+from htl.runtime.errors import InputError, listing
+from htl.runtime.monitor import monitor
 from htl.sparse import Matrix, row_cost, squared_lengths, take
+from htl.sparse.rows import Rows
 
 
 def prepare_one(method: Method[Any], problem: Problem) -> Any:

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from htl.cache import load_checked
 from htl.data.files import reading
-from htl.errors import InputError
 from htl.features import backbones, featurizers, keypoints, sift, visual_words, weighting, words
 from htl.methods import aplsa, cca, encoding, fused, svm, tag, tlrisk
+from htl.runtime.cache import load_checked
+from htl.runtime.errors import InputError
 from htl.sparse import Sparse
 from htl.transfer import fusion, regression
 from htl.translation import KL, NCOS, NPCC

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.devices import block_budget, spans
-from htl.linalg import cross_moment
 from htl.problem import Scaling, scale
-from htl.rows import Rows
+from htl.runtime.devices import block_budget, spans
 from htl.sparse import Matrix, entrywise, inner_products, pack, reciprocal, unit_rows
+from htl.sparse.linalg import cross_moment
+from htl.sparse.rows import Rows
 from htl.transfer.regression import Readout
 
 _BIAS_VARIANCE = 0.04

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.devices import uniform
+from htl.runtime.devices import uniform
 from htl.sparse import Matrix, inner_products, reciprocal, squared_lengths, take
 
 MOST_LANDMARKS = 2048

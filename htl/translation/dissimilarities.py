@@ -8,9 +8,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from htl.devices import block_budget, spans
-from htl.errors import InputError, check_number
-from htl.rows import Rows
+from htl.runtime.devices import block_budget, spans
+from htl.runtime.errors import InputError, check_number
 from htl.sparse import (
     Matrix,
     dense_rows,
@@ -22,6 +21,7 @@ from htl.sparse import (
     squared_lengths,
     unit_rows,
 )
+from htl.sparse.rows import Rows
 
 
 class Dissimilarity(ABC):

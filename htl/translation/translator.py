@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from htl.devices import uniform
 from htl.problem import Bridge, holds_source_instances, holds_target_instances
-from htl.rows import Rows
+from htl.runtime.devices import uniform
 from htl.sparse import Matrix, Sparse, as_sparse, distributions, reciprocal, row_sums, take
+from htl.sparse.rows import Rows
 
 
 class Translator:

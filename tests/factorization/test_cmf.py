@@ -11,7 +11,7 @@ from htl.factorization.factors import SpannedFactor
 from htl.factorization.losses import shortcut_of
 from htl.factorization.training import train
 from htl.methods import HTLIC
-from htl.monitor import Monitor
+from htl.runtime.monitor import Monitor
 from htl.sparse import dense
 
 import naive

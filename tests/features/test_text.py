@@ -7,12 +7,12 @@ import torch
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from htl import InputError
-from htl.cache import Cache
 from htl.data import Texts
 from htl.data.tables import Table
 from htl.features import TextFeatures, build_problem, documents
 from htl.features.documents import Reader
 from htl.features.words import Analyzer
+from htl.runtime.cache import Cache
 from htl.sparse import Sparse, dense
 
 from helpers import counts, write_texts

@@ -7,10 +7,10 @@ from PIL import Image
 from sklearn.cluster import KMeans
 
 from htl import InputError
-from htl.cache import Cache
 from htl.data.images import Photo, load_grey
 from htl.features import VisualWords, codebook
 from htl.features.codebook import kmeans, nearest
+from htl.runtime.cache import Cache
 
 from helpers import SMALL
 

@@ -8,8 +8,8 @@ from htl.methods import HTLIC, Labelled, svm_dual
 from htl.methods.svm import fit_svm
 from htl.methods.svm_dual import solve_dual
 from htl.problem import scale
-from htl.rows import Rows
 from htl.sparse import dense, take
+from htl.sparse.rows import Rows
 
 from helpers import counts
 

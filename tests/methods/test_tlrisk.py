@@ -8,9 +8,9 @@ from htl import InputError, Protocol, evaluate
 from htl.evaluation import predict
 from htl.methods import Labelled, TLRisk
 from htl.methods.tlrisk import LeastRisk
-from htl.monitor import Monitor
-from htl.rows import Rows
+from htl.runtime.monitor import Monitor
 from htl.sparse import dense, distributions, take
+from htl.sparse.rows import Rows
 from htl.translation import KL, NCOS, NPCC
 
 import naive

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from htl.rows import Rows
 from htl.sparse import Sparse, distributions, take
+from htl.sparse.rows import Rows
 from htl.translation import KL, NCOS, NPCC
 
 import naive

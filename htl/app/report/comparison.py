@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl.app.runs import Run, distinct, is_under, text, varied_keys
-from htl.errors import InputError, listing
+from htl.runtime.errors import InputError, listing
 from htl.statistics import Estimate, estimate
 
 Table = NDArray[np.float64]

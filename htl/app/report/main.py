@@ -8,7 +8,7 @@ from pathlib import Path
 
 from htl.app.markup import one_line
 from htl.app.runs import read_runs
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 
 def write_report(sweeps: Sequence[Path], output: Path, baseline: str = "orig") -> str:

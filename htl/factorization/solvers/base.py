@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from htl.errors import InputError, check_integer, check_number
 from htl.factorization.blocks import Block
 from htl.factorization.model import Factorization
+from htl.runtime.errors import InputError, check_integer, check_number
 
 
 @dataclass

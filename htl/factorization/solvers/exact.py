@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from htl.errors import InputError
 from htl.factorization.blocks import Block
 from htl.factorization.model import Factorization
 from htl.factorization.solvers.base import Point, Solver
 from htl.factorization.terms import Quadratic
+from htl.runtime.errors import InputError
 
 
 class Exact(Solver[Point]):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.errors import InputError
 from htl.factorization.blocks import Block
 from htl.factorization.model import Factorization
 from htl.factorization.solvers.base import GradientSolver, Point
 from htl.factorization.terms import inner
+from htl.runtime.errors import InputError
 from htl.sparse import reciprocal
 
 _MOST_TRIALS = 40

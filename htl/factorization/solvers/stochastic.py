@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.errors import SettingError, check_integer, check_seed
 from htl.factorization.blocks import Block
 from htl.factorization.solvers.base import Point, Solver
+from htl.runtime.errors import SettingError, check_integer, check_seed
 
 
 @dataclass

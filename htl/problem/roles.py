@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeVar, get_args
 import torch
 from torch import Tensor
 
-from htl.corpus import Corpus, Gram, as_corpus
-from htl.errors import InputError, check_choice, listing
-from htl.sampling import Sample
+from htl.problem.sampling import Sample
+from htl.runtime.errors import InputError, check_choice, listing
 from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, unit_rows, value_range
+from htl.sparse.gram import Corpus, Gram, as_corpus
 
 BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
 Scaling = Literal["sqrt", "unit", "none"]

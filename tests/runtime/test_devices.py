@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from htl import InputError, Protocol, evaluate
-from htl.cache import Cache
 from htl.data import Photos, Texts
-from htl.devices import choose_device
 from htl.features import build_problem
 from htl.methods import HTLIC
+from htl.runtime.cache import Cache
+from htl.runtime.devices import choose_device
 from htl.sparse import dense
 
 from helpers import METHODS, SMALL, small_problem, write_texts
@@ -64,7 +64,7 @@ def test_a_fit_leaves_nothing_behind(tmp_path, monkeypatch, capfd):
 def test_work_side_by_side_keeps_its_order_and_leaves_other_threads_as_they_were():
     script = """
         import torch
-        from htl.devices import side_by_side
+        from htl.runtime.devices import side_by_side
 
         before = torch.get_num_threads()
         work = lambda item: (12 // item, torch.get_num_threads())

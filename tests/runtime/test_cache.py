@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from htl import InputError
-from htl.cache import Cache
+from htl.runtime.cache import Cache
 
 
 def test_concurrent_requests_build_once(tmp_path):

@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.devices import block_budget, spans
+from htl.runtime.devices import block_budget, spans
 
 _LARGE = 2**20
 _GRAM_ROWS = 8192

@@ -18,7 +18,7 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 Value = TypeVar("Value")
 
@@ -32,8 +32,8 @@ def digest(key: object, convert: Callable[[Any], object] | None = None) -> str:
 @cache
 def code_version(*packages: str) -> list[str]:
     """Changes with the code that reads and extracts, or with the version of a named package."""
-    here = Path(__file__).parent
-    files = sorted([*here.glob("*.py"), *here.glob("data/*.py"), *here.glob("features/*.py")])
+    here, folders = Path(__file__).parents[1], ("data", "features", "runtime", "sparse")
+    files = sorted(file for folder in folders for file in (here / folder).rglob("*.py"))
     own = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     return [own, *map(version, packages)]
 

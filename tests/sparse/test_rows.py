@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from htl.rows import Rows
 from htl.sparse import Sparse, row_sums, take
+from htl.sparse.rows import Rows
 
 from helpers import counts
 

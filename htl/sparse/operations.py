@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.csr import Sparse as Sparse
-from htl.csr import row_offsets
-from htl.devices import block_budget, spans
+from htl.runtime.devices import block_budget, spans
+from htl.sparse.csr import Sparse as Sparse
+from htl.sparse.csr import row_offsets
 
 Matrix: TypeAlias = Tensor | Sparse
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch.distributed
 
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

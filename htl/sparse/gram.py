@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.errors import InputError
-from htl.sparse import Matrix, Sparse, as_matrix, scale_columns, squared_lengths, take
+from htl.runtime.errors import InputError
+from htl.sparse.operations import Matrix, Sparse, as_matrix, scale_columns, squared_lengths, take
 
 MOST_GRAM_ENTRIES = 2**27
 LEAST_SUMMARISED = 2**22

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.devices import block_budget, spans
-from htl.linalg import linear
-from htl.sparse import Matrix, dense, take
+from htl.runtime.devices import block_budget, spans
+from htl.runtime.tuning import linear
+from htl.sparse.operations import Matrix, dense, take
 
 
 @dataclass

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.corpus import Corpus, documents_of
-from htl.devices import uniform
-from htl.errors import InputError, check_integer, check_number, check_seed
+from htl.runtime.devices import uniform
+from htl.runtime.errors import InputError, check_integer, check_number, check_seed
 from htl.sparse import take
+from htl.sparse.gram import Corpus, documents_of
 
 
 @dataclass(frozen=True, kw_only=True)

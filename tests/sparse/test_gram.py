@@ -1,21 +1,21 @@
 import pytest
 import torch
 
-from htl import InputError, controls, corpus, evaluate
-from htl.cache import Cache
-from htl.corpus import Gram, joined
+from htl import InputError, controls, evaluate
 from htl.data import Photos
 from htl.factorization import Huber
 from htl.features import build_problem, documents
 from htl.methods import HTLIC, HTLICPlus
-from htl.sparse import Sparse, dense
+from htl.runtime.cache import Cache
+from htl.sparse import Sparse, dense, gram
+from htl.sparse.gram import Gram, joined
 
 from helpers import SMALL, counts
 
 
 @pytest.fixture
 def summarised(toy_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus, "LEAST_SUMMARISED", 0)
+    monkeypatch.setattr(gram, "LEAST_SUMMARISED", 0)
     monkeypatch.setattr(documents, "_CHARACTERS_AT_ONCE", 9000)
     records = Photos(root=toy_folder).read()
     return build_problem(records, images=SMALL, device="cpu", cache=Cache(tmp_path), summarise=True)
@@ -25,7 +25,7 @@ def test_blocks_and_summaries_add_up(monkeypatch):
     matrices = [counts(9, 4, seed=seed).float() for seed in range(4)]
     blocks, whole = [Sparse.from_tensor(matrix) for matrix in matrices], torch.cat(matrices)
     assert torch.equal(dense(joined(blocks, summarise=True)), whole)
-    monkeypatch.setattr(corpus, "LEAST_SUMMARISED", 25)
+    monkeypatch.setattr(gram, "LEAST_SUMMARISED", 25)
     assert torch.equal(dense(joined(blocks, summarise=False)), whole)
     total = joined([joined(blocks[:3], summarise=True), blocks[3]], summarise=True)
     assert total.shape == (36, 4)

@@ -13,7 +13,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from htl.errors import InputError
+from htl.runtime.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -63,14 +63,6 @@ def memory_budget(device: torch.device) -> int:
 def block_budget(device: torch.device) -> int:
     """How many numbers a temporary may hold. A CPU is fastest on blocks that stay in its cache."""
     return memory_budget(device) // (8 if device.type == "cuda" else 64)
-
-
-def keep_temporaries() -> None:
-    """Before a loop over blocks on a CPU, so that page faults do not take half of its time.
-
-    Having freed one large block, glibc keeps smaller ones for reuse instead of handing them back.
-    """
-    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def side_by_side(

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from htl import csr, sparse
-from htl.sparse import Sparse, dense, take
+from htl import sparse
+from htl.sparse import Sparse, csr, dense, take
 
 from helpers import counts
 

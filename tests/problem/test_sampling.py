@@ -3,7 +3,7 @@ import torch
 
 from htl import InputError, Protocol, evaluate
 from htl.methods import SearchImage
-from htl.sampling import Sample
+from htl.problem.sampling import Sample
 
 from helpers import small_problem
 

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, progress, devices, the cache and several processes."""

@@ -1,0 +1,54 @@
+"""Tricks that make one kind of machine faster, and change no result."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `htl --help` imports this module, and must not wait for torch
+    from torch import Tensor
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Pauses the garbage collector, which would scan the new modules again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def keep_temporaries() -> None:
+    """Before a loop over blocks on a CPU, so that page faults do not take half of its time.
+
+    Having freed one large block, glibc keeps smaller ones for reuse instead of handing them back.
+    """
+    import torch
+
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``rows @ weight.T + bias`` for large rows (n, d) and weight (k, d)."""
+    import torch
+    import torch.nn.functional as F
+
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not has_avx512 or rows.is_cuda or rows.dtype != torch.float32 or not len(rows):
+        return F.linear(rows, weight, bias)
+    # A 1x1 convolution is the same product through oneDNN, which uses AVX-512 also on the
+    # processors where torch's BLAS does not.
+    pixels = rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
+    return F.conv2d(pixels, weight[:, :, None, None], bias)[0, :, :, 0].T
+
+
+def argmax(scores: Tensor) -> Tensor:
+    """Along the last axis; the first wins a tie. On a CPU only NumPy's is vectorised."""
+    import torch
+
+    return scores.argmax(-1) if scores.is_cuda else torch.from_numpy(scores.numpy().argmax(-1))
