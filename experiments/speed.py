@@ -34,7 +34,7 @@ from htl.features.codebook import kmeans, nearest
 from htl.features.visual_words import count_words
 from htl.features.words import Analyzer
 from htl.methods import HTLIC, Orig, TLRisk
-from htl.methods.htlic_relations import cooccurrence
+from htl.methods.htlic import cooccurrence
 from htl.problem import scale
 from htl.runtime.devices import choose_device
 from htl.runtime.monitor import Monitor

@@ -33,7 +33,7 @@ from htl.methods import (
     TLRisk,
     TLRiskPlus,
 )
-from htl.methods.htlic_relations import cooccurrence
+from htl.methods.htlic import cooccurrence
 from htl.translation import KL, NPCC
 
 SMALL = VisualWords(words=32, longer_side=96, sample=4000, iterations=5)

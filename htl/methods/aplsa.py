@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from htl.methods.base import bridge_footprint, bridge_height
-from htl.methods.encoding import Encoder
-from htl.methods.htlic_relations import bridge_tags
-from htl.methods.pca import PCA
+from htl.methods.baselines import PCA
+from htl.methods.htlic import bridge_tags
+from htl.methods.svm.encoding import Encoder
 from htl.problem import Problem
 from htl.runtime.devices import uniform
 from htl.runtime.errors import check_number, check_seed

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor, bridge_footprint
-from htl.methods.views import show_translations
+from htl.methods.display import show_translations
 from htl.problem import Problem, Selection, Source, holds_target_instances
 from htl.runtime.errors import (
     InputError,

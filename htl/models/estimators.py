@@ -20,13 +20,13 @@ from htl.data.arrays import to_matrix
 from htl.data.precomputed import class_positions, default_scaling, label_matches
 from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
+from htl.methods.plus.fusion import Views
 from htl.models.model import fit_one, in_batches, prepare_one
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, dense
 from htl.sparse.rows import Rows
-from htl.transfer.fusion import Views
 
 
 def _labels(name: str, values: Any) -> NDArray[Any]:

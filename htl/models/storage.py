@@ -12,11 +12,12 @@ from torch import Tensor
 
 from htl.data.files import reading
 from htl.features import backbones, featurizers, keypoints, sift, visual_words, weighting, words
-from htl.methods import aplsa, cca, encoding, fused, svm, tag, tlrisk
+from htl.methods import aplsa, baselines, cca, tlrisk
+from htl.methods.plus import base, fusion, regression
+from htl.methods.svm import encoding, linear
 from htl.runtime.cache import load_checked
 from htl.runtime.errors import InputError
 from htl.sparse import Sparse
-from htl.transfer import fusion, regression
 from htl.translation import KL, NCOS, NPCC
 
 FORMAT_VERSION = 1
@@ -31,7 +32,7 @@ _KINDS: dict[str, Any] = {
     "dense_sift": sift.DenseSIFT,
     "encoded_svm": encoding.EncodedSVM,
     "encoder": encoding.Encoder,
-    "fused": fused.Fused,
+    "fused": base.Fused,
     "fusion": fusion.Fusion,
     "given_features": featurizers.GivenFeatures,
     "histogram_featurizer": featurizers.HistogramFeaturizer,
@@ -39,9 +40,9 @@ _KINDS: dict[str, Any] = {
     "keypoint_sift": keypoints.KeypointSIFT,
     "kl": KL,
     "least_risk": tlrisk.LeastRisk,
-    "linear_svm": svm.LinearSVM,
+    "linear_svm": linear.LinearSVM,
     "ncos": NCOS,
-    "neighbour_tags": tag.NeighbourTags,
+    "neighbour_tags": baselines.NeighbourTags,
     "npcc": NPCC,
     "projection": encoding.Projection,
     "readout": regression.Readout,

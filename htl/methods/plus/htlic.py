@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from htl.factorization import Cooccurrence
-from htl.methods.collective import CollectiveMethod
-from htl.methods.fused import FusedMethod
-from htl.methods.htlic_relations import bridge_tags
+from htl.methods.htlic import CollectiveMethod, bridge_tags
+from htl.methods.plus.base import FusedMethod
+from htl.methods.plus.fusion import Hypothesis, Views
+from htl.methods.plus.regression import BridgeRegression, Readout, trust
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
@@ -23,8 +24,6 @@ from htl.sparse import (
 )
 from htl.sparse.gram import Corpus, column_energies, with_scaled_columns
 from htl.sparse.linalg import centred, principal_axes
-from htl.transfer.fusion import Hypothesis, Views
-from htl.transfer.regression import BridgeRegression, Readout, trust
 
 _COMPONENTS = 256
 _LEAST_ENERGY = 1000

@@ -7,14 +7,14 @@ from typing import ClassVar
 from torch import Tensor
 
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor, check_pool
-from htl.methods.encoding import scaled_bridge
+from htl.methods.plus.fusion import Fusion, Hypothesis, Views, fuse, whitening
+from htl.methods.plus.regression import MOST_LANDMARKS, BridgeRegression, Readout
+from htl.methods.svm.encoding import scaled_bridge
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import check_choice, check_seed
 from htl.runtime.monitor import monitor
 from htl.sparse import dense
 from htl.sparse.rows import Rows
-from htl.transfer.fusion import Fusion, Hypothesis, Views, fuse, whitening
-from htl.transfer.regression import MOST_LANDMARKS, BridgeRegression, Readout
 
 _MOST_LABELLED = 6000
 _WIDEST_WHITENED = 4096

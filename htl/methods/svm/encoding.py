@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor
-from htl.methods.svm import LinearSVM, fit_svm
+from htl.methods.svm.linear import LinearSVM, fit_svm
 from htl.problem import Problem, Scaling, scale
 from htl.runtime.errors import check_number
 from htl.sparse import Matrix, take

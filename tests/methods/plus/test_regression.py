@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from htl.transfer import regression
-from htl.transfer.regression import BridgeRegression, trust
+from htl.methods.plus import regression
+from htl.methods.plus.regression import BridgeRegression, trust
 
 from helpers import counts
 

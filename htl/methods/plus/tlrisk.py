@@ -7,8 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.methods.fused import FusedMethod
-from htl.methods.views import show_translations
+from htl.methods.display import show_translations
+from htl.methods.plus.base import FusedMethod
+from htl.methods.plus.fusion import Hypothesis, Views
+from htl.methods.plus.regression import BridgeRegression, Readout, trust
 from htl.problem import Problem, Source, holds_target_instances
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
@@ -23,8 +25,6 @@ from htl.sparse import (
     take,
     unit_rows,
 )
-from htl.transfer.fusion import Hypothesis, Views
-from htl.transfer.regression import BridgeRegression, Readout, trust
 from htl.translation.selection import membership
 
 _SHARPNESS = 2.0

@@ -4,9 +4,10 @@ import torch
 from sklearn.svm import SVC
 
 from htl import Protocol
-from htl.methods import HTLIC, Labelled, svm_dual
-from htl.methods.svm import fit_svm
-from htl.methods.svm_dual import solve_dual
+from htl.methods import HTLIC, Labelled
+from htl.methods.svm import dual
+from htl.methods.svm.dual import solve_dual
+from htl.methods.svm.linear import fit_svm
 from htl.problem import scale
 from htl.sparse import dense, take
 from htl.sparse.rows import Rows
@@ -94,12 +95,12 @@ def test_the_active_set_is_no_worse_than_the_interior_point(cost, count, width, 
         return (coefficients * products / 2 + cost * hinges).sum(1)
 
     guessed = objective()
-    monkeypatch.setattr(svm_dual, "_MOST_GUESSES", 0)
+    monkeypatch.setattr(dual, "_MOST_GUESSES", 0)
     assert (guessed <= objective() * (1 + 1e-7)).all()
 
 
 def test_few_instances_of_many_features_need_no_interior_point(monkeypatch):
-    monkeypatch.delattr(svm_dual, "_interior_point")
+    monkeypatch.delattr(dual, "_interior_point")
     features, signs = counts(200, 5, 100), torch.tensor([1.0, 1, -1, -1, -1]).double()
     coefficients, bias = solve_dual(kernel := features @ features.mT, signs.repeat(200, 1), 10)
     margins = signs * ((kernel @ coefficients[..., None])[..., 0] + bias[:, None])

@@ -3,7 +3,7 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
-from htl.transfer.fusion import Hypothesis, fuse, whitening
+from htl.methods.plus.fusion import Hypothesis, fuse, whitening
 
 from helpers import counts
 

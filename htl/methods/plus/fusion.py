@@ -13,12 +13,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from htl.methods.plus.regression import Readout
 from htl.problem import Scaling, scale
 from htl.runtime.devices import block_budget, spans
 from htl.sparse import Matrix, entrywise, inner_products, pack, reciprocal, unit_rows
 from htl.sparse.linalg import cross_moment
 from htl.sparse.rows import Rows
-from htl.transfer.regression import Readout
 
 _BIAS_VARIANCE = 0.04
 _UNEXPLAINED = 0.7

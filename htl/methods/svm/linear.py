@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from htl.methods.base import Labelled, check_pool
-from htl.methods.svm_dual import solve_dual
+from htl.methods.svm.dual import solve_dual
 from htl.runtime.devices import block_budget, spans
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, entrywise, inner_products, pack, take

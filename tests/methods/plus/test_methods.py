@@ -8,7 +8,7 @@ from htl import Bridge, InputError, Protocol, controls, evaluate
 from htl.factorization import Huber, Logistic
 from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskPlus
 from htl.methods.aplsa import em_step
-from htl.methods.htlic_relations import bridge_tags
+from htl.methods.htlic import bridge_tags
 from htl.problem import scale
 from htl.sparse import dense, distributions, unit_rows
 

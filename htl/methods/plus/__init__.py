@@ -1,0 +1,1 @@
+"""The improved methods: learning from the bridge, and weighing it against labels."""

@@ -1,1 +1,0 @@
-"""The parts of the improved methods: learning from the bridge, and weighing it against labels."""
