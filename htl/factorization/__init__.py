@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from htl.factorization.fitting import fold_in, make_cmf
 from htl.factorization.losses import Huber, Logistic, Poisson, Squared
-from htl.factorization.model import Factorization
-from htl.factorization.penalties import FactorOptions
-from htl.factorization.regularizers import L1, L2, Laplacian, Orthogonality
+from htl.factorization.objective import Factorization
+from htl.factorization.regularizers import L1, L2, FactorOptions, Laplacian, Orthogonality
 from htl.factorization.relations import Cooccurrence, Relation
 from htl.factorization.solvers import ConjugateGradient, Exact, Proximal, Solver, TorchOptimizer
 from htl.runtime.tuning import quick_imports

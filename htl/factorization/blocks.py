@@ -1,17 +1,101 @@
 """The problem that a solver sees: the objective in one factor, with all others fixed."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from htl.factorization.factors import Factor
-from htl.factorization.penalties import FactorOptions
-from htl.factorization.terms import Quadratic, Term, WeightedSum
+from htl.factorization.regularizers import FactorOptions
+from htl.factorization.relations import Operator
 from htl.sparse import reciprocal
 from htl.sparse.linalg import cross_moment
+
+
+def differentiate(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+    """The function's value, and autograd's gradient of its sum."""
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        value = function(x)
+        return value.detach(), torch.autograd.grad(value.sum(), x, materialize_grads=True)[0]
+
+
+class Term(ABC):
+    @abstractmethod
+    def __call__(self, x: Tensor) -> Tensor:
+        """From (tasks, rows, rank) to each task's value (tasks,), float64."""
+
+    def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return differentiate(self, x)
+
+    def minibatch(self, rows: int, seed: object) -> Term:
+        """An unbiased estimate of this term from at most so many rows of each relation."""
+        return self
+
+
+@dataclass
+class Function(Term):
+    function: Callable[[Tensor], Tensor]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.function(x).double()
+
+
+@dataclass
+class WeightedSum(Term):
+    terms: Sequence[tuple[float, Term]]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        zero = x.new_zeros(len(x), dtype=torch.float64)
+        return sum((weight * term(x) for weight, term in self.terms if weight), zero)
+
+    def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = x.new_zeros(len(x), dtype=torch.float64), torch.zeros_like(x)
+        for weight, term in self.terms:
+            if weight:
+                term_value, term_gradient = term.with_gradient(x)
+                value.add_(term_value, alpha=weight)
+                gradient.add_(term_gradient, alpha=weight)
+        return value, gradient
+
+    def minibatch(self, rows: int, seed: object) -> Term:
+        return WeightedSum([(weight, term.minibatch(rows, seed)) for weight, term in self.terms])
+
+
+def _zeros(shape: tuple[int, ...], like: Operator) -> nn.Parameter:
+    zeros = torch.zeros(shape, dtype=like.dtype, device=like.device)
+    return nn.Parameter(zeros, requires_grad=False)
+
+
+class Factor(nn.Module):
+    """A matrix (tasks, rows, rank), stored as it is."""
+
+    def __init__(self, shape: tuple[int, int, int], like: Operator) -> None:
+        super().__init__()
+        self.value = _zeros(shape, like)
+
+    def entries(self) -> Tensor:
+        return self.value
+
+    def metric(self, change: Tensor) -> Tensor:
+        """The m for which ``change.mT @ m`` is the Gram matrix of the change in the entries."""
+        return change
+
+    def gram(self) -> Tensor:
+        """``entries.mT @ entries``, (tasks, rank, rank), float64."""
+        return cross_moment(self.value, self.value)
+
+    def add(self, change: Tensor, metric: Tensor, mixing: Tensor) -> None:
+        """Add ``change @ mixing`` to the value, given ``metric = self.metric(change)``."""
+        self.value.baddbmm_(change, mixing)
+
+    def assign(self, value: Tensor) -> None:
+        self.value.copy_(value)
 
 
 class Block(ABC):
@@ -120,47 +204,3 @@ class PlainBlock(Block):
             # Where a loss is flat or concave, the estimate may only fall gradually.
             self.memory["curvature"] = torch.where(squared > 0, ratio.maximum(before / 10), before)
         self.factor.assign(x)
-
-
-class QuadraticBlock(Block):
-    """``-2 <linear, X> + <hessian, X.mT @ X>`` and an L2 penalty, as a rank-by-rank problem.
-
-    The gradient at X is -2 R, with ``R = linear - X @ hessian``. Every later gradient, and the
-    step to the minimum, is R times a rank-by-rank matrix. So a solver works in an orthonormal
-    basis of R's columns, and takes the steps that it would take on X at a cost that does not
-    depend on X's height. The columns are also scaled to unit curvature (Jacobi preconditioning).
-    """
-
-    objective: Quadratic
-    is_costly = False
-
-    def __init__(
-        self, name: str, factor: Factor, linear: Tensor, hessian: Tensor, penalty: float
-    ) -> None:
-        super().__init__(name, factor)
-        hessian = hessian.clone()
-        diagonal = hessian.diagonal(dim1=1, dim2=2)
-        diagonal += penalty
-        self.residual = torch.baddbmm(linear, factor.value, hessian.to(linear.dtype), alpha=-1)
-        self.metric = factor.metric(self.residual)
-        # Without a penalty the hessian can be singular. Damping at the level of rounding keeps
-        # noise from growing along its null space, and can only shorten a step.
-        eps, curvatures = torch.finfo(linear.dtype).eps, torch.linalg.eigvalsh(hessian)
-        diagonal += 8 * torch.maximum(eps * curvatures[:, -1:], -curvatures[:, :1])
-        self.scales = reciprocal(diagonal).sqrt()
-        scaling = self.scales[:, :, None] * self.scales[:, None, :]
-        self.moment = cross_moment(self.residual, self.metric)
-        values, axes = torch.linalg.eigh(self.moment * scaling)
-        floor = eps * values[:, -1:].clamp_min(0)
-        lengths = values.clamp_min(floor).sqrt()
-        self.basis = axes * reciprocal(lengths)[:, None, :]
-        self.objective = Quadratic(0.0, lengths[:, :, None] * axes.mT, hessian * scaling)
-        self.start = torch.zeros_like(hessian)
-
-    def gradient_norm(self) -> Tensor:
-        return 2 * self.moment.diagonal(dim1=1, dim2=2).sum(1).clamp_min(0).sqrt()
-
-    def commit(self, x: Tensor, tasks: Tensor, gradient: Tensor | None) -> None:
-        mixing = self.scales[:, :, None] * (self.basis @ x) * self.scales[:, None, :]
-        mixing = (mixing * tasks[:, None, None]).to(self.residual.dtype)
-        self.factor.add(self.residual, self.metric, mixing)

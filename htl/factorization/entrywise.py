@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from htl.factorization.blocks import Term, WeightedSum, differentiate
 from htl.factorization.losses import Shortcut, shortcut_of
-from htl.factorization.terms import Term, WeightedSum, differentiate
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, dense_rows, take

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torch import Tensor
 
-from htl.factorization.model import Factorization
-from htl.factorization.penalties import FactorOptions
+from htl.factorization.objective import Factorization
+from htl.factorization.regularizers import FactorOptions
 from htl.factorization.relations import Relation
 from htl.factorization.solvers import ConjugateGradient, Solver
 from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start

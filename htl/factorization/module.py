@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from htl.factorization.model import Factorization
+from htl.factorization.objective import Factorization
 from htl.factorization.solvers import Solver
 from htl.runtime.errors import InputError
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from htl.factorization.factors import SpannedFactor
-from htl.factorization.model import Factorization
+from htl.factorization.objective import Factorization
+from htl.factorization.quadratic import SpannedFactor
 from htl.runtime.devices import uniform
 from htl.sparse import reciprocal
 from htl.sparse.linalg import top_eigenvectors

@@ -1,5 +1,7 @@
 """Dense kernels that several methods share."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import torch
@@ -68,3 +70,8 @@ def principal_axes(rows: Matrix, present: Tensor, count: int, iterations: int) -
         dtype=rows.dtype,
         device=rows.device,
     )
+
+
+def inner(left: Tensor, right: Tensor) -> Tensor:
+    """Each task's inner product (tasks,), added up in float64."""
+    return (left * right).sum(2).sum(1, dtype=torch.float64)

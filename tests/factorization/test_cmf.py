@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from htl import InputError
 from htl.factorization import ConjugateGradient, Exact, Squared, entrywise
-from htl.factorization.factors import SpannedFactor
 from htl.factorization.losses import shortcut_of
+from htl.factorization.quadratic import SpannedFactor
 from htl.factorization.training import train
 from htl.methods import HTLIC
 from htl.runtime.monitor import Monitor

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from htl import InputError
-from htl.factorization import Huber, Logistic, Poisson, Relation, Squared, entrywise, products
+from htl.factorization import Huber, Logistic, Poisson, Relation, Squared, entrywise, losses
 from htl.factorization.entrywise import RelationLoss
 from htl.sparse import Sparse
 from htl.testing import check_loss
@@ -70,7 +70,7 @@ def test_the_losses_are_what_they_are_called():
 @pytest.mark.parametrize("of_rows", [True, False])
 def test_pieces_and_shortcuts_equal_the_whole_sum(loss, zeros, sparse, of_rows, monkeypatch):
     monkeypatch.setattr(entrywise, "block_budget", lambda device: 14)
-    monkeypatch.setattr(products, "block_budget", lambda device: 30)
+    monkeypatch.setattr(losses, "block_budget", lambda device: 30)
     matrix = counts(30, 7, density=0.3).sign()
     # Of very unequal lengths, so that Huber's bound rules out some rows and columns but not all.
     factors = [(counts(3, n, 2, density=1, seed=n) / 4) ** 4 / 2 for n in (30, 7)]

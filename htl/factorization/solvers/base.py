@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from htl.factorization.blocks import Block
-from htl.factorization.model import Factorization
+from htl.factorization.objective import Factorization
 from htl.runtime.errors import InputError, check_integer, check_number
 
 

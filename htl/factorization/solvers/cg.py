@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Block
-from htl.factorization.model import Factorization
+from htl.factorization.blocks import Block, Term
+from htl.factorization.objective import Factorization
 from htl.factorization.solvers.base import GradientSolver, Point
-from htl.factorization.terms import Term, inner
 from htl.runtime.errors import InputError
 from htl.sparse import reciprocal
+from htl.sparse.linalg import inner
 
 _SUFFICIENT_DECREASE = 1e-4
 _MOST_TRIALS = 30

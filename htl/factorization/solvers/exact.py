@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from htl.factorization.blocks import Block
-from htl.factorization.model import Factorization
+from htl.factorization.objective import Factorization
+from htl.factorization.quadratic import Quadratic
 from htl.factorization.solvers.base import Point, Solver
-from htl.factorization.terms import Quadratic
 from htl.runtime.errors import InputError
 
 

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from htl.factorization.blocks import Block
-from htl.factorization.model import Factorization
+from htl.factorization.objective import Factorization
 from htl.factorization.solvers.base import GradientSolver, Point
-from htl.factorization.terms import inner
 from htl.runtime.errors import InputError
 from htl.sparse import reciprocal
+from htl.sparse.linalg import inner
 
 _MOST_TRIALS = 40
 

@@ -7,13 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from htl.factorization.blocks import Block, PlainBlock, QuadraticBlock
+from htl.factorization.blocks import Block, Factor, Function, PlainBlock, Term, WeightedSum
 from htl.factorization.entrywise import RelationLoss
-from htl.factorization.factors import Factor, SpannedFactor
-from htl.factorization.penalties import FactorOptions, Penalty
-from htl.factorization.regularizers import L2
+from htl.factorization.quadratic import Quadratic, QuadraticBlock, SpannedFactor
+from htl.factorization.regularizers import L2, FactorOptions, Penalty
 from htl.factorization.relations import Relation
-from htl.factorization.terms import Function, Quadratic, Term, WeightedSum
 from htl.runtime.errors import InputError, check_integer, listing
 from htl.sparse.gram import Gram
 
