@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from htl.app import loading
 from htl.app.main import main
+from htl.app.run import loading
 from htl.data import Photos, Texts, Toy
 from htl.features import build_problem
 from htl.runtime.cache import Cache

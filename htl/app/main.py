@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from omegaconf import DictConfig, OmegaConf
 
 from htl.app.launch import launch
-from htl.app.naming import run_name
+from htl.app.sweep import run_name
 from htl.runtime.tuning import quick_imports
 
 # At import, because a launcher's worker imports this module to find `job`, and never calls `main`.
@@ -19,7 +19,7 @@ OmegaConf.register_new_resolver("run_name", run_name, replace=True)
 def job(config: DictConfig) -> float | None:
     # Imported here, so that --help and a mistyped option do not wait for torch.
     with quick_imports():
-        from htl.app.job import Job
+        from htl.app.run.job import Job
 
     return Job(config).run()
 

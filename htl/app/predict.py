@@ -12,9 +12,9 @@ from htl.runtime.errors import InputError
 
 def _predictions(options: argparse.Namespace) -> str:
     from htl.app.console import Console
-    from htl.app.inputs import read_inputs
     from htl.data.tables import Table
     from htl.models import load_model
+    from htl.models.inputs import read_inputs
 
     output = options.output and options.output.resolve()
     if output in [path.resolve() for path in [options.model, *options.paths]]:

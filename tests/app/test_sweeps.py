@@ -12,9 +12,9 @@ import torch
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from htl.app import job, loading
 from htl.app.components import build_components, resolve
 from htl.app.main import main
+from htl.app.run import job, loading
 from htl.app.runs import read_runs
 from htl.app.sweep import Sweep
 from htl.methods import PCA

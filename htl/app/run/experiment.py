@@ -1,19 +1,22 @@
 """The work of one run: evaluate a method and its baseline, and write the episodes."""
 
-from contextlib import nullcontext
+import csv
+import gzip
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from htl.app import console
 from htl.app.components import Components
-from htl.app.loading import load_problem
-from htl.app.predictions import prediction_writer
-from htl.app.recorder import Recorder
-from htl.app.results import EPISODES, PREDICTIONS, task_name, write_csv
+from htl.app.results import EPISODES, PREDICTIONS, inert, task_name, write_csv
+from htl.app.run.loading import load_problem
+from htl.app.run.recorder import Recorder
 from htl.data import Records
-from htl.evaluation import Evaluation, evaluate
+from htl.evaluation import Episodes, Evaluation, evaluate
 from htl.runtime.distributed import ranks
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import Monitor
@@ -80,3 +83,27 @@ def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | Non
         for repeat, accuracy in enumerate(own[place])
     )
     write_csv(folder / EPISODES, ("task", "repeat", "accuracy", "orig_accuracy"), rows)
+
+
+@contextmanager
+def prediction_writer(
+    path: Path, records: Records[Any]
+) -> Iterator[Callable[[Episodes, Tensor], None]]:
+    names, classes = [inert(name) for name in records.names], [inert(c) for c in records.classes]
+    with gzip.open(path, "wt", 1, "utf-8", "backslashreplace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(("task", "repeat", "input", "label", "prediction"))
+
+        def write(episodes: Episodes, predictions: Tensor) -> None:
+            for place, task in enumerate(episodes.tasks.tolist()):
+                name = inert(task_name([records.classes[position] for position in task]))
+                tested = episodes.training[place].logical_not() & (episodes.members[place] >= 0)
+                repeats, instances = tested.nonzero().T
+                rows = episodes.members[place, instances].tolist()
+                guesses = predictions[place][tested].tolist()
+                writer.writerows(
+                    (name, repeat, names[row], classes[records.labels[row]], classes[task[guess]])
+                    for repeat, row, guess in zip(repeats.tolist(), rows, guesses, strict=True)
+                )
+
+        yield write

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from htl.app.components import Components
 from htl.app.console import describe_data
-from htl.app.recorder import Recorder
+from htl.app.run.recorder import Recorder
 from htl.data import Records
 from htl.features import build_problem
 from htl.problem import Problem

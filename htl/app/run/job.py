@@ -15,14 +15,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from htl.app import board
-from htl.app.arguments import override_values, plain_key
 from htl.app.components import build_components, resolve
-from htl.app.experiment import run_experiment
+from htl.app.launch import override_values, plain_key
 from htl.app.markup import one_line
-from htl.app.naming import swept_keys
 from htl.app.provenance import run_key, versions
-from htl.app.recorder import Recorder
 from htl.app.results import (
     CHECKPOINTS,
     EPISODES,
@@ -32,7 +28,11 @@ from htl.app.results import (
     tensorboard_command,
     write_results,
 )
+from htl.app.run import board
+from htl.app.run.experiment import run_experiment
+from htl.app.run.recorder import Recorder
 from htl.app.runs import Run, read_run
+from htl.app.sweep import swept_keys
 from htl.evaluation.scoring import check_fits
 from htl.runtime import distributed
 from htl.runtime.devices import choose_device

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from htl.app.board import photo_grid, word_table
 from htl.app.console import Console
 from htl.app.results import CHECKPOINTS
+from htl.app.run.board import photo_grid, word_table
 from htl.data.images import Photo
 from htl.runtime.distributed import from_each
 from htl.runtime.monitor import CurveWriter

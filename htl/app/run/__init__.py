@@ -1,0 +1,1 @@
+"""One job of the ``htl`` command: its work, its folder and its TensorBoard events."""
