@@ -1,4 +1,4 @@
-"""Checks for a loss of your own."""
+"""For testing your own extensions: a check of a loss, and a small problem."""
 
 import copy
 from collections.abc import Iterator
@@ -7,23 +7,53 @@ import torch
 from torch import Tensor, nn
 
 from htl.factorization import ConjugateGradient, Factorization, Proximal, Relation
-from htl.factorization.losses import shortcut_of
+from htl.factorization.losses import declared_shortcut
 from htl.factorization.starts import random_start
+from htl.problem import Bridge, Problem, Source
 from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError
 
 _CPU = torch.device("cpu")
 
 
+def example_problem() -> tuple[Problem, Tensor]:
+    """A small, easy problem with every role, on the CPU.
+
+    Returns:
+        The problem, with 60 instances of 3 classes, and the labels (60,) of those instances.
+
+    Example:
+        >>> problem, labels = example_problem()
+        >>> problem.target.shape, problem.bridge.source.shape
+        (torch.Size([60, 12]), torch.Size([60, 18]))
+    """
+    classes, labels = torch.arange(3, device=_CPU), torch.arange(60, device=_CPU) % 3
+
+    def counts(role: str, width: int) -> Tensor:
+        favoured = torch.arange(width, device=_CPU) % 3 == labels[:, None]
+        return (uniform((60, width), role, device=_CPU) * (1.2 + 4 * favoured)).floor().float()
+
+    bridge = Bridge(counts("images", 12), counts("tags", 18), matches=classes[:, None] == labels)
+    source, corpus = Source(counts("source", 18), labels), counts("corpus", 18).sign()
+    return Problem(("a", "b", "c"), counts("target", 12), bridge, source, corpus), labels
+
+
 def check_loss(loss: nn.Module, target: Tensor | None = None) -> None:
     """Raise `AssertionError`, with the cause, unless the module works as a factorization's loss.
 
-    Checks its shape, that its values are finite, its gradient against finite differences, its
-    shortcut against its plain sum, and that a fit lowers it.
+    Checks the shape of its result, that its values are finite, its gradient against finite
+    differences, its ``sum_at_zero`` against the sum of its ``forward``, and that a fit lowers it.
 
     Args:
-        target: a small dense matrix of the values that the loss is meant for. By default, sparse
-            counts and sparse binary values, as far as its ``check_targets`` accepts them.
+        loss: The module. The checks run on a copy, on the CPU and in float64.
+        target: A small dense matrix (rows, columns) of the values that the loss is meant for. By
+            default sparse counts and sparse binary values, where ``check_targets`` accepts them.
+
+    Example:
+        >>> check_loss(nn.MSELoss(reduction="none"))
+        >>> check_loss(nn.MSELoss())
+        Traceback (most recent call last):
+        AssertionError: MSELoss must return the loss entry by entry, in the prediction's shape
     """
     if not isinstance(loss, nn.Module):
         raise AssertionError(f"a loss is an instance of torch.nn.Module, not {loss!r}")
@@ -76,7 +106,7 @@ def _check_values(loss: nn.Module, prediction: Tensor, target: Tensor) -> None:
 
 
 def _check_shortcut(loss: nn.Module, rows: Tensor, columns: Tensor) -> None:
-    if (shortcut := shortcut_of(loss)) is None:
+    if (shortcut := declared_shortcut(loss)) is None:
         return
     with torch.enable_grad():
         factors = rows.clone().requires_grad_(), columns.clone().requires_grad_()
@@ -90,15 +120,15 @@ def _check_shortcut(loss: nn.Module, rows: Tensor, columns: Tensor) -> None:
 
 
 def _check_descent(loss: nn.Module, matrix: Tensor) -> None:
-    """A fit must lower the loss, without running off."""
+    """A fit must lower the loss, and its predictions must stay bounded."""
     relation = Relation("check", "rows", "columns", matrix, 10.0, loss)
     model = Factorization([relation], 3)
     solver = Proximal() if getattr(loss, "nonnegative", False) else ConjugateGradient()
     random_start(model, 0)
-    before, everyone = model.terms()["loss_check"], torch.ones(1, dtype=torch.bool, device=_CPU)
+    before, all_tasks = model.terms()["loss_check"], torch.ones(1, dtype=torch.bool, device=_CPU)
     try:
         for name in model.updated * 8:
-            solver.update(model, name, everyone, {})
+            solver.update(model, name, all_tasks, {})
     except InputError:
         _require(False, "diverges in a fit", loss)
     after = model.terms()["loss_check"]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -44,7 +46,7 @@ def test_keywords_leave_the_tags_and_still_select_rows(toy):
 @pytest.mark.parametrize("name", [name for name in METHODS if "-" not in name])
 def test_every_method_runs_under_every_control(name, control):
     problem, labels = small_problem()
-    problem.bridge.keywords = torch.arange(18) < 4
+    problem = replace(problem, bridge=replace(problem.bridge, keywords=torch.arange(18) < 4))
     result = evaluate(
         METHODS[name], getattr(controls, control)(problem), labels, Protocol(repeats=1)
     )

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -23,7 +24,6 @@ from htl.runtime.cache import Cache
 from htl.runtime.errors import InputError, SettingError, check_choice, check_seed
 
 Settings = dict[str, Any]
-_HYDRA_KEYS = ("_target_", "_partial_", "_convert_", "_recursive_")
 _GROUPS = ("dissimilarity", "loss", "solver")
 _PARTS = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
 _SAMPLED_ROLES = {
@@ -75,20 +75,22 @@ def resolve(config: DictConfig) -> Settings:
     return settings
 
 
-def build_components(settings: Settings) -> Components:
+def build_components(config: DictConfig) -> Components:
+    """Instantiate every part of a run. A bad setting is refused here, before any data is read."""
+    settings = resolve(config)
     seed, directory = settings["seed"], settings["cache_dir"]
     check_seed(seed)
     store = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
     check_choice("report.metric", settings["report"]["metric"], ("accuracy", "error"))
-    # A method takes what it has a parameter for, from the keys that all methods share.
-    shared = {k: v for k, v in settings["method"].items() if k in base_config()["method"]}
-    own = {key: value for key, value in settings["method"].items() if key not in shared}
-    groups = {name: _build(name, settings[name], seed=seed) for name in _GROUPS}
+    groups = {name: _build(name, config, seed=seed) for name in _GROUPS}
     for group, names in _PARTS.items():
-        parts = {name: settings[name] for name in names} | (settings[group] or {})
-        groups[group] = {name: _build(name, part) for name, part in parts.items()}
-    method = _build("method", own, seed=seed, **shared, **groups)
-    data = _build("data", settings["data"], cache=store)
+        further = _instantiate(group, config) if settings[group] else {}
+        groups[group] = {name: _instantiate(name, config) for name in names} | further
+    # The base config declares every method's keys. A method gets those that it has a parameter for.
+    make_method = _instantiate("method", config, _partial_=True)
+    shared = {k: make_method.keywords.pop(k) for k in base_config()["method"] if k in config.method}
+    method = _call("method", make_method, seed=seed, **shared, **groups)
+    data = _build("data", config, cache=store)
 
     taken = inspect.signature(type(method)).parameters
     for name in getattr(data, "corpora", None) or () if "relations" in taken else ():
@@ -103,14 +105,14 @@ def build_components(settings: Settings) -> Components:
     ignored += ["features"] if isinstance(data, Texts | Features) else []
     return Components(
         data=data,
-        images=_build("features", settings["features"]),
-        text=_call("text", TextFeatures, settings["text"]),
+        images=_build("features", config),
+        text=_call("text", partial(TextFeatures, **settings["text"])),
         method=method,
-        baseline=_call("method", Orig, {}, **shared),
-        protocol=_call("protocol", Protocol, settings["protocol"], seed=seed),
-        sample=_call("sample", Sample, settings["sample"], seed=seed),
-        control=_build("control", settings["control"]),
-        log=_call("log", Log, settings["log"]),
+        baseline=_call("method", partial(Orig), **shared),
+        protocol=_call("protocol", partial(Protocol, **settings["protocol"]), seed=seed),
+        sample=_call("sample", partial(Sample, **settings["sample"]), seed=seed),
+        control=_build("control", config),
+        log=_call("log", partial(Log, **settings["log"])),
         cache=store,
         ignored=ignored,
     )
@@ -124,43 +126,47 @@ def base_config() -> Settings:
     return settings
 
 
-def _build(group: str, node: Any, **offered: Any) -> Any:
-    """The object that a node's ``_target_`` names, built from its other keys."""
-    if isinstance(node, list):
-        return [_build(group, item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    given = {key: _build(f"{group}.{key}", node[key]) for key in node if key not in _HYDRA_KEYS}
-    if "_target_" not in node:
-        return given
-    target = _locate(group, str(node["_target_"]))
-    if node.get("_partial_"):
-        return partial(target, **given)
-    return _call(group, target, given, **offered)
-
-
-def _locate(group: str, path: str) -> Any:
-    """As Hydra's ``get_object``, which logs several lines on the way to an error."""
+def _instantiate(key: str, config: DictConfig, **overrides: Any) -> Any:
+    """Hydra's ``instantiate`` on one key, with plain containers by default, and one-line errors."""
+    node = config[key]
+    if not isinstance(node, DictConfig):
+        raise InputError(f"{key} must be a group of settings, not {node!r}")
     try:
-        return resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        hint = "; is its folder on PYTHONPATH?" if isinstance(error, ModuleNotFoundError) else ""
-        raise InputError(f"{group}: cannot import {path}: {error}{hint}") from error
+        return instantiate(node, _convert_=node.get("_convert_", "all"), **overrides)
+    except InstantiationException as error:
+        cause, (message, _, inner) = error.__cause__, str(error).partition("\nfull_key: ")
+        key = inner or key
+        if isinstance(cause, InputError):
+            raise _under(key, cause) from error
+        if path := re.match(r"Error locating target '(.*?)'", message):
+            reason = getattr(cause, "__cause__", None) or cause
+            hint = "; is its folder on PYTHONPATH?" if isinstance(reason, ImportError) else ""
+            raise InputError(f"{key}: cannot import {path[1]}: {reason}{hint}") from error
+        raise InputError(f"{key}: {' '.join(message.splitlines())}") from error
 
 
-def _call(group: str, target: Any, given: Settings, **offered: Any) -> Any:
-    """Call with all that is given, and with what the target has a parameter for of the offered."""
-    signature = inspect.signature(target)
-    arguments = {
-        key: value for key, value in offered.items() if key in signature.parameters
-    } | given
+def _build(key: str, config: DictConfig, **offered: Any) -> Any:
+    """The object that a group names, given those of ``offered`` that it has a parameter for."""
+    node = config[key]
+    if not isinstance(node, DictConfig) or "_target_" not in node or node.get("_partial_"):
+        return _instantiate(key, config)
+    return _call(key, _instantiate(key, config, _partial_=True), **offered)
+
+
+def _call(key: str, function: "partial[Any]", **offered: Any) -> Any:
+    """Call a partial, adding those of ``offered`` that it has a parameter for."""
+    signature = inspect.signature(function.func)
+    arguments = {k: v for k, v in offered.items() if k in signature.parameters} | function.keywords
     try:
-        signature.bind(**arguments)
+        signature.bind(*function.args, **arguments)
     except TypeError as error:
-        raise InputError(f"{group}: {target.__name__} {error}") from error
+        raise InputError(f"{key}: {function.func.__name__} {error}") from error
     try:
-        return target(**arguments)
+        return function(**arguments)
     except SettingError as error:
-        # Relations and factors have keys of their own, outside the group that takes them.
-        is_part = re.match(r"[A-Z]", str(error))
-        raise InputError(str(error) if is_part else f"{group}.{error}") from error
+        raise _under(key, error) from error
+
+
+def _under(key: str, error: InputError) -> InputError:
+    """With the setting's whole key, where the error names only a parameter."""
+    return InputError(f"{key}.{error}" if isinstance(error, SettingError) else str(error))

@@ -25,7 +25,7 @@ def _fit(config: DictConfig) -> None:
     from htl.problem import Problem
 
     settings = resolve(config)
-    parts, output = build_components(settings), Path(str(settings["output"]))
+    parts, output = build_components(config), Path(str(settings["output"]))
     if output.exists() and output.stat().st_size:
         try:
             load_model(output, "cpu")

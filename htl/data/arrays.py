@@ -17,7 +17,7 @@ from htl.data.files import TextFile, kind_of, reading
 from htl.data.records import clean_label
 from htl.data.tables import Table
 from htl.runtime.errors import InputError, listing
-from htl.sparse import Matrix, Sparse, as_matrix, entrywise, stored
+from htl.sparse import Matrix, Sparse, as_matrix, entrywise, value_range
 
 ARRAY_FILES = (".npy", ".npz", ".mat", ".pt", ".pth")
 _LARGEST_ARCHIVE = 2**36
@@ -40,7 +40,7 @@ def to_matrix(name: str, value: Any) -> Matrix:
     if len(value.shape) != 2 or 0 in value.shape:
         raise InputError(f"{name} has the shape {tuple(value.shape)}, and not rows by features")
     matrix = entrywise(as_matrix(value), lambda values: values.detach().float())
-    if not stored(matrix).isfinite().all():
+    if not np.isfinite(value_range(matrix)).all():
         raise InputError(f"{name} holds an infinite or NaN value")
     return matrix
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -13,9 +13,9 @@ from torch import Tensor
 from htl.data.arrays import read_labels, read_matrix, split_key
 from htl.data.files import file_digest
 from htl.data.layouts import ROLES
-from htl.data.records import Precomputed, Records, keep_distinct
-from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source, holds_target_instances
-from htl.runtime.errors import InputError, check_names, listing
+from htl.data.records import Matrices, Records, keep_distinct
+from htl.problem import BridgeKind, Scaling, holds_target_instances
+from htl.runtime.errors import InputError, check_choice, check_names, listing
 from htl.runtime.monitor import monitor
 from htl.sparse import Matrix, as_sparse, join_rows, take, value_range
 
@@ -64,6 +64,7 @@ class Features:
     def __post_init__(self) -> None:
         if self.classes is not None:
             self.classes = check_names("classes", self.classes)
+        check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
 
     def read(self, roles: Collection[str] = ROLES) -> Records[Any]:
         self._read: list[object] = [self.classes, self.scaling, self.encoding]
@@ -84,28 +85,22 @@ class Features:
         kept, classes, training = keep_distinct(identities, labels, split)
         if absent := [label for label in self.classes or () if label not in classes]:
             raise InputError(f"data.classes names {listing(absent)}, which the target lacks")
-        bridge = self._bridge(set(identities), classes) if "bridge" in roles else None
-        source = None
-        if "source" in roles:
-            documents, source_labels, _ = self._labelled("source", "source_labels")
-            source = Source(
-                documents, class_positions("data.source_labels", source_labels, classes)
-            )
-        corpus = read_matrix(self._reference("corpus")) if "corpus" in roles else None
-        scaling = self.scaling or default_scaling(target)
-        problem = Problem(classes, _rows(target, kept), bridge, source, corpus, scaling)
-        numbers = class_positions("", [labels[place] for place in kept], classes).tolist()
-        own_names, given = [names[place] for place in kept], Precomputed(problem, self._read)
-        return Records(
-            classes,
-            [],
-            numbers,
-            own_names,
-            self.bridge_kind,
-            "none",
-            training=training,
-            precomputed=given,
+        matrices = Matrices(
+            _rows(target, kept), self.scaling or default_scaling(target), self._read
         )
+        indices = class_positions("", [labels[row] for row in kept], classes).tolist()
+        records: Records[Any] = Records(
+            classes, [], indices, [names[row] for row in kept], self.bridge_kind, "none"
+        )
+        records.training, records.matrices = training, matrices
+        if "bridge" in roles:
+            self._add_bridge(matrices, set(identities))
+        if "source" in roles:
+            matrices.source, labels, _ = self._labelled("source", "source_labels")
+            records.source_labels = class_positions("data.source_labels", labels, classes).tolist()
+        if "corpus" in roles:
+            matrices.corpus = read_matrix(self._reference("corpus"))
+        return records
 
     def _reference(self, name: str) -> Path:
         if (given := getattr(self, name)) is None:
@@ -130,7 +125,7 @@ class Features:
             [f"{reference}, row {r + 1}" for r in rows],
         )
 
-    def _bridge(self, tested: set[bytes], classes: Sequence[str]) -> Bridge:
+    def _add_bridge(self, matrices: Matrices, tested: set[bytes]) -> None:
         target, source = (
             read_matrix(self._reference(f"bridge_{side}")) for side in ("target", "source")
         )
@@ -142,12 +137,10 @@ class Features:
         if not (rows := [row for row, key in enumerate(_identities(target)) if key not in copies]):
             raise InputError("every row of data.bridge_target is also in the target")
         monitor().left_out("bridge rows that are also in the target", count - len(rows))
-        matches = None
+        matrices.bridge = _rows(target, rows), _rows(source, rows)
         if self.bridge_labels is not None:
-            matches = label_matches(self._labels("bridge_labels", "bridge_target", count), classes)[
-                :, rows
-            ]
-        return Bridge(_rows(target, rows), _rows(source, rows), self.bridge_kind, matches)
+            labels = self._labels("bridge_labels", "bridge_target", count)
+            matrices.bridge_labels = [labels[row] for row in rows]
 
 
 def _rows(matrix: Matrix, rows: Sequence[int]) -> Matrix:

@@ -12,18 +12,28 @@ from typing import Generic, TypeVar
 
 from htl.data.images import Photo
 from htl.data.tables import Table
-from htl.problem import BridgeKind, Problem
+from htl.problem import BridgeKind, Scaling
 from htl.runtime.cache import digest
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
+from htl.sparse import Matrix
 
 Instance = TypeVar("Instance", Photo, str)
 
 
 @dataclass
-class Precomputed:
-    problem: Problem
+class Matrices:
+    """Precomputed features, in place of images and texts. A role that was not read is None."""
+
+    target: Matrix
+    scaling: Scaling
     fingerprint: object
+    """Changes with the content of the files that they were read from."""
+    bridge: tuple[Matrix, Matrix] | None = None
+    """The target side (l, d) and the source side (l, h)."""
+    bridge_labels: list[str] | None = None
+    source: Matrix | None = None
+    corpus: Matrix | None = None
 
 
 @dataclass
@@ -50,13 +60,13 @@ class Records(Generic[Instance]):
     corpora: dict[str, Table] = field(default_factory=dict)
     training: int | None = None
     """With a fixed split, how many of the first instances are the training set."""
-    precomputed: Precomputed | None = None
+    matrices: Matrices | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the content of what was read, and not with where it lies."""
 
-        def content(item: Photo | Table | Precomputed) -> object:
+        def content(item: Photo | Table | Matrices) -> object:
             return item.digest if isinstance(item, Photo) else item.fingerprint
 
         return digest([getattr(self, f.name) for f in fields(self) if f.name != "names"], content)

@@ -49,9 +49,12 @@ class Table:
 
     def parts(self) -> list["Table"]:
         """Itself; or for a folder of nothing but tables, each of them."""
-        if self.path.is_dir() and all(kind_of(f) in TABLE_FILES for f in files_under(self.path)):
-            return [Table(file, self.options) for file in files_under(self.path)] or [self]
-        return [self]
+        tables = []
+        for file in files_under(self.path) if self.path.is_dir() else ():
+            if kind_of(file) not in TABLE_FILES:
+                return [self]
+            tables.append(Table(file, self.options))
+        return tables or [self]
 
     def _names(self, column: str) -> list[str]:
         given = self.options.get(column, column)

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.tasks import Task
-from htl.methods.base import Labelled, Method, Predictor, RowPredictor, margins, watcher
+from htl.methods.base import Labelled, Method, RowPredictor, watcher
 from htl.problem import Problem
 from htl.runtime.devices import memory_budget, spans
 from htl.runtime.distributed import shared_rows
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
-from htl.runtime.tuning import argmax, keep_temporaries
+from htl.runtime.tuning import keep_temporaries
 from htl.sparse import pack
 from htl.sparse.rows import Rows
 
@@ -167,19 +167,14 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
         with monitor().stage("predict"):
             for rows in spans(instances, row_cost, 2 * budget):
                 own = Rows.of(problem.target, episodes.members[:, rows])
-                scores = _scores(predictor, own, ways)
+                if isinstance(predictor, RowPredictor):
+                    scores = predictor.scores(own)
+                else:
+                    scores = predictor.scores(own.taken())
                 if not scores.sum().isfinite():
                     raise InputError(f"{type(method).__name__} gave scores that are not finite")
-                predictions[:, some, rows] = scores < 0 if ways == 2 else argmax(scores)
+                predictions[:, some, rows] = scores.argmax(-1)
     return predictions
-
-
-def _scores(predictor: Predictor, instances: Rows, ways: int) -> Tensor:
-    """The scores; or for two classes only the margins, which can take half of the work."""
-    if isinstance(predictor, RowPredictor):
-        return predictor.margins_of(instances) if ways == 2 else predictor.scores_of(instances)
-    scores = predictor.scores(instances.taken())
-    return margins(scores) if ways == 2 else scores
 
 
 def _labelled(problem: Problem, episodes: Episodes, repeats: slice) -> Labelled:

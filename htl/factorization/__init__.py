@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from htl.factorization.fitting import fold_in, make_cmf
 from htl.factorization.losses import Huber, Logistic, Poisson, Squared
 from htl.factorization.objective import Factorization
+from htl.factorization.operators import Cooccurrence
 from htl.factorization.regularizers import L1, L2, FactorOptions, Laplacian, Orthogonality
-from htl.factorization.relations import Cooccurrence, Relation
+from htl.factorization.relations import Relation
 from htl.factorization.solvers import ConjugateGradient, Exact, Proximal, Solver, TorchOptimizer
 from htl.runtime.tuning import quick_imports
 

@@ -1,4 +1,4 @@
-"""The problem that a solver sees: the objective in one factor, with all others fixed."""
+"""What a solver sees: the objective as a function of one factor, with all others fixed."""
 
 from __future__ import annotations
 
@@ -11,14 +11,42 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from htl.factorization.operators import Operator
 from htl.factorization.regularizers import FactorOptions
-from htl.factorization.relations import Operator
 from htl.sparse import reciprocal
 from htl.sparse.linalg import cross_moment
 
 
+class Factor(nn.Module):
+    """A factor (tasks, rows, rank). Solvers set its value, so autograd does not track it."""
+
+    def __init__(self, shape: tuple[int, int, int], like: Operator) -> None:
+        super().__init__()
+        zeros = torch.zeros(shape, dtype=like.dtype, device=like.device)
+        self.value = nn.Parameter(zeros, requires_grad=False)
+
+    def entries(self) -> Tensor:
+        """The factor's entries. A subclass may store `value` in other coordinates."""
+        return self.value
+
+    def metric(self, change: Tensor) -> Tensor:
+        """The m for which ``change.mT @ m`` is the Gram matrix of the change in the entries."""
+        return change
+
+    def gram(self) -> Tensor:
+        """``entries.mT @ entries``, (tasks, rank, rank), float64."""
+        return cross_moment(self.value, self.value)
+
+    def add(self, change: Tensor, metric: Tensor, mixing: Tensor) -> None:
+        """Add ``change @ mixing`` to the value, given ``metric = self.metric(change)``."""
+        self.value.baddbmm_(change, mixing)
+
+    def assign(self, value: Tensor) -> None:
+        self.value.copy_(value)
+
+
 def differentiate(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
-    """The function's value, and autograd's gradient of its sum."""
+    """The function's value at x, and autograd's gradient of its sum."""
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         value = function(x)
@@ -26,11 +54,14 @@ def differentiate(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tens
 
 
 class Term(ABC):
+    """A part of the objective as a function of one factor."""
+
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor:
         """From (tasks, rows, rank) to each task's value (tasks,), float64."""
 
     def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The value (tasks,) and its gradient (tasks, rows, rank)."""
         return differentiate(self, x)
 
     def minibatch(self, rows: int, seed: object) -> Term:
@@ -40,6 +71,8 @@ class Term(ABC):
 
 @dataclass
 class Function(Term):
+    """Any differentiable function as a term."""
+
     function: Callable[[Tensor], Tensor]
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -48,6 +81,8 @@ class Function(Term):
 
 @dataclass
 class WeightedSum(Term):
+    """A sum of terms, each given with its weight. Terms of weight 0 are not evaluated."""
+
     terms: Sequence[tuple[float, Term]]
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -67,73 +102,46 @@ class WeightedSum(Term):
         return WeightedSum([(weight, term.minibatch(rows, seed)) for weight, term in self.terms])
 
 
-def _zeros(shape: tuple[int, ...], like: Operator) -> nn.Parameter:
-    zeros = torch.zeros(shape, dtype=like.dtype, device=like.device)
-    return nn.Parameter(zeros, requires_grad=False)
-
-
-class Factor(nn.Module):
-    """A matrix (tasks, rows, rank), stored as it is."""
-
-    def __init__(self, shape: tuple[int, int, int], like: Operator) -> None:
-        super().__init__()
-        self.value = _zeros(shape, like)
-
-    def entries(self) -> Tensor:
-        return self.value
-
-    def metric(self, change: Tensor) -> Tensor:
-        """The m for which ``change.mT @ m`` is the Gram matrix of the change in the entries."""
-        return change
-
-    def gram(self) -> Tensor:
-        """``entries.mT @ entries``, (tasks, rank, rank), float64."""
-        return cross_moment(self.value, self.value)
-
-    def add(self, change: Tensor, metric: Tensor, mixing: Tensor) -> None:
-        """Add ``change @ mixing`` to the value, given ``metric = self.metric(change)``."""
-        self.value.baddbmm_(change, mixing)
-
-    def assign(self, value: Tensor) -> None:
-        self.value.copy_(value)
-
-
 class Block(ABC):
-    """Minimise ``objective + rough`` over the points that `project` leaves as they are."""
+    """One factor's subproblem: minimise ``objective + nonsmooth`` over the feasible points."""
 
     objective: Term
-    rough: Term = WeightedSum([])
-    """What is not smooth, and has a proximal step."""
+    """The smooth part."""
+    nonsmooth: Term = WeightedSum([])
+    """The part that has a proximal step."""
     start: Tensor
+    """The solver's variable at the factor's present value."""
     is_costly: bool
-    """Whether a step's work grows with the data."""
+    """Whether the work of a step grows with the data."""
 
     def __init__(self, name: str, factor: Factor) -> None:
         self.name, self.factor = name, factor
         self.memory: dict[str, Any] = {}
-        """Kept from one of this factor's turns to the next, and in checkpoints."""
+        """Kept from one update of this factor to the next, and in checkpoints."""
 
     @cached_property
     def at_start(self) -> tuple[Tensor, Tensor]:
-        """The objective's value and gradient."""
+        """The objective's value and gradient at `start`."""
         return self.objective.with_gradient(self.start)
 
     def gradient_norm(self) -> Tensor:
-        """(tasks,), the norm of the gradient in the factor's entries, at the start."""
+        """(tasks,), the norm of the gradient with respect to the factor's entries, at the start."""
         return self.at_start[1].flatten(1).norm(dim=1).double()
 
     def precondition(self, gradient: Tensor) -> Tensor:
-        """The gradient times an estimate of the inverse hessian."""
+        """The gradient times an estimate of the inverse Hessian."""
         return gradient / 2
 
     def step_scales(self) -> Tensor:
-        """An estimate of the inverse of the hessian's diagonal that `prox` can take."""
+        """An estimate of the inverse of the Hessian's diagonal, in a shape that `prox` accepts."""
         return self.start.new_full((1, 1, 1), 0.5)
 
     def project(self, x: Tensor) -> Tensor:
+        """The nearest feasible point."""
         return x
 
     def prox(self, x: Tensor, step: Tensor) -> Tensor:
+        """The proximal step of `nonsmooth`, within the feasible points."""
         return x
 
     @abstractmethod
@@ -141,12 +149,15 @@ class Block(ABC):
         """Move the factor to the solver's point ``x``, for the tasks of a mask (tasks,)."""
 
 
-class PlainBlock(Block):
-    """The variable is the factor itself.
+class GeneralBlock(Block):
+    """The subproblem under any loss. The solver's variable is the factor's entries.
 
-    Each row's hessian is estimated as the squared loss's, times a number of the row's own that
-    the change of its gradient over the last turn gives. Under a logistic or Poisson loss, that
-    number differs a thousandfold between a rare and a common tag.
+    The preconditioner estimates each row's Hessian as that of the squared loss, times a scalar for
+    the row. A secant over the last update gives that scalar, which under a logistic or Poisson
+    loss differs a thousandfold between a rare and a common tag.
+
+    Args:
+        hessian: (tasks, rank, rank), half the Hessian that the squared loss would have.
     """
 
     is_costly = True
@@ -158,11 +169,11 @@ class PlainBlock(Block):
         options: FactorOptions,
         hessian: Tensor,
         objective: Term,
-        rough: Term,
+        nonsmooth: Term,
     ) -> None:
         super().__init__(name, factor)
-        self.options, self.hessian, self.objective, self.rough = options, hessian, objective, rough
-        self.start = factor.value.detach()
+        self.options, self.hessian, self.start = options, hessian, factor.value.detach()
+        self.objective, self.nonsmooth = objective, nonsmooth
         self._proximal: list[Any] = [m for m in options.regularizers if hasattr(m, "prox")]
 
     @cached_property
@@ -171,7 +182,7 @@ class PlainBlock(Block):
         return values.to(self.start.dtype), axes.to(self.start.dtype)
 
     def _inverse(self, curvatures: Tensor) -> Tensor:
-        """(tasks, rows or 1, rank), from the squared loss's curvatures (tasks, rank)."""
+        """Inverse curvatures (tasks, rows or 1, rank), from the squared loss's (tasks, rank)."""
         floored = curvatures.maximum(1e-5 * curvatures.amax(1, keepdim=True))
         by_row = self.memory.get("curvature", floored.new_ones(())).to(floored)
         return reciprocal(2 * (by_row * floored[:, None, :] + self.options.penalty))
@@ -197,10 +208,11 @@ class PlainBlock(Block):
         x = torch.where(tasks[:, None, None], x, self.start)
         if gradient is not None:
             move = x - self.start
-            seen = ((gradient - self.at_start[1]) / 2 - self.options.penalty * move) * move
-            squared = ((move @ self.hessian.to(move.dtype)) * move).sum(2, keepdim=True)
-            ratio = (seen.sum(2, keepdim=True) / squared).clamp(1e-4, 1e4)
+            secant = ((gradient - self.at_start[1]) / 2 - self.options.penalty * move) * move
+            if_squared = ((move @ self.hessian.to(move.dtype)) * move).sum(2, keepdim=True)
+            ratio = (secant.sum(2, keepdim=True) / if_squared).clamp(1e-4, 1e4)
             before = self.memory.get("curvature", ratio.new_ones(())).to(ratio)
             # Where a loss is flat or concave, the estimate may only fall gradually.
-            self.memory["curvature"] = torch.where(squared > 0, ratio.maximum(before / 10), before)
+            limited = ratio.maximum(before / 10)
+            self.memory["curvature"] = torch.where(if_squared > 0, limited, before)
         self.factor.assign(x)

@@ -1,4 +1,4 @@
-"""Any loss summed over a relation, in pieces small enough that no residual is held whole."""
+"""Any loss summed over a relation's matrix, in blocks, so that no residual is held whole."""
 
 from __future__ import annotations
 
@@ -10,35 +10,41 @@ import torch
 from torch import Tensor, nn
 
 from htl.factorization.blocks import Term, WeightedSum, differentiate
-from htl.factorization.losses import Shortcut, shortcut_of
+from htl.factorization.losses import Shortcut, product_blocks
+from htl.factorization.relations import Relation
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, dense_rows, take
 
 Piece = tuple[slice, slice, Callable[[Tensor, Tensor], Tensor]]
-"""Some tasks, some rows, and their sum as a function of the two factors' parts."""
+"""Some tasks, some rows, and their loss as a function of the row and column factors' parts."""
 
 
 def entry_losses(loss: nn.Module, prediction: Tensor, target: Tensor) -> Tensor:
+    """Call a loss, and refuse a result that does not have the prediction's shape."""
     values = loss(prediction, target.expand_as(prediction))
     if getattr(values, "shape", None) != prediction.shape:
         raise InputError(
-            f"{type(loss).__name__} must return the loss entry by entry, as the prediction is; "
-            "torch's losses do with reduction='none'"
+            f"{type(loss).__name__} must return the loss entry by entry, in the prediction's "
+            "shape; torch's losses do so with reduction='none'"
         )
     return values
 
 
 @dataclass
 class RelationLoss(Term):
-    """The sum of a loss over a matrix, with the entries that are zero weighted by ``zeros``."""
+    """A relation's unweighted loss as a function of one of its factors.
 
+    Args:
+        relation: Gives the loss, its shortcut and the weight of the zeros.
+        matrix: The relation's matrix or a sample of its rows: (rows, columns), or a stack.
+        of_rows: Whether the variable is the factor of the rows, or that of the columns.
+        other: The entries (tasks, n, rank) of the factor that is held fixed.
+    """
+
+    relation: Relation
     matrix: Matrix
-    """(rows, columns), or (tasks, rows, columns)."""
-    loss: nn.Module
-    zeros: float
     of_rows: bool
-    """Whether the variable is the factor of the rows, or that of the columns."""
     other: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -49,68 +55,67 @@ class RelationLoss(Term):
         return self._evaluate(x, gradient), gradient
 
     def _evaluate(self, x: Tensor, gradient: Tensor | None) -> Tensor:
-        """The value. Adds the gradient to the tensor given for it."""
+        """The value. If a tensor is given for the gradient, that is added to it."""
         value, matrix = x.new_zeros(len(x), dtype=torch.float64), self.matrix
-        shortcut = shortcut_of(self.loss)
-        if isinstance(matrix, Sparse) and len(matrix.shape) == 2 and (shortcut or not self.zeros):
-            self._add_entries(matrix if self.of_rows else matrix.mT, x, value, gradient)
-            pieces = self._as_if_zero(shortcut, len(x)) if shortcut and self.zeros else iter(())
+        shortcut, zeros = self.relation.sum_at_zero, self.relation.zeros
+        if isinstance(matrix, Sparse) and len(matrix.shape) == 2 and (shortcut or not zeros):
+            self._add_stored_entries(matrix if self.of_rows else matrix.mT, x, value, gradient)
+            pieces = self._pieces_at_zero(shortcut, len(x)) if shortcut and zeros else iter(())
         else:
             pieces = self._dense_pieces(len(x))
         for tasks, rows, total in pieces:
-            own = (tasks, rows) if self.of_rows else (tasks,)
+            part = (tasks, rows) if self.of_rows else (tasks,)
             other = self.other[tasks] if self.of_rows else self.other[tasks, rows]
-            function = partial(self._in_order, total, other)
+            function = partial(self._rows_first, total, other)
             if gradient is None:
-                value[tasks] += function(x[own])
+                value[tasks] += function(x[part])
             else:
-                piece_value, piece_gradient = differentiate(function, x[own])
+                piece_value, piece_gradient = differentiate(function, x[part])
                 value[tasks] += piece_value
-                gradient[own] += piece_gradient
+                gradient[part] += piece_gradient
         return value
 
-    def _in_order(self, total: Shortcut, other: Tensor, own: Tensor) -> Tensor:
-        return total(own, other) if self.of_rows else total(other, own)
-
-    def _blocks(self, tasks: int, budget: int) -> Iterator[tuple[slice, Iterator[slice]]]:
-        height, width = self.matrix.shape[-2:]
-        for rows in spans(height, width, budget):
-            yield rows, spans(tasks, (rows.stop - rows.start) * width, budget)
+    def _rows_first(self, total: Shortcut, other: Tensor, variable: Tensor) -> Tensor:
+        return total(variable, other) if self.of_rows else total(other, variable)
 
     def _dense_pieces(self, tasks: int) -> Iterator[Piece]:
+        """The loss at every entry, zeros included."""
+        loss, zeros = self.relation.loss, self.relation.zeros
+
         def total(target: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
             prediction = rows @ columns.mT
-            if self.zeros == 1:
-                losses = entry_losses(self.loss, prediction, target)
-            elif self.zeros:
-                losses = entry_losses(self.loss, prediction, target)
-                losses = torch.where(target == 0, self.zeros * losses, losses)
-            else:
-                # A missing entry must not count even where its loss is not finite.
+            if not zeros:  # a missing entry must not count, even where its loss is not finite
                 prediction = torch.where(target == 0, prediction.detach(), prediction)
-                losses = entry_losses(self.loss, prediction, target).masked_fill(target == 0, 0)
+            losses = entry_losses(loss, prediction, target)
+            if zeros != 1:
+                losses = torch.where(target == 0, zeros * losses if zeros else 0, losses)
             return losses.sum(2).sum(1, dtype=torch.float64)
 
-        for rows, batches in self._blocks(tasks, block_budget(self.other.device) // 2):
-            block = dense_rows(self.matrix, rows)
-            block = block.expand(tasks, *block.shape[-2:])
+        height, width = self.matrix.shape[-2:]
+        budget = block_budget(self.other.device) // 2
+        for rows, batches in product_blocks(tasks, height, width, budget):
+            block = dense_rows(self.matrix, rows).expand(tasks, -1, -1)
             for batch in batches:
                 yield batch, rows, partial(total, block[batch])
 
-    def _as_if_zero(self, shortcut: Shortcut, tasks: int) -> Iterator[Piece]:
-        for rows, batches in self._blocks(tasks, 8 * block_budget(self.other.device)):
+    def _pieces_at_zero(self, shortcut: Shortcut, tasks: int) -> Iterator[Piece]:
+        """The weighted loss that the matrix would have if all its entries were zero."""
+        (height, width), zeros = self.matrix.shape, self.relation.zeros
+        budget = 8 * block_budget(self.other.device)
+        for rows, batches in product_blocks(tasks, height, width, budget):
             for batch in batches:
-                yield batch, rows, lambda left, right: self.zeros * shortcut(left, right)
+                yield batch, rows, lambda left, right: zeros * shortcut(left, right)
 
-    def _add_entries(
+    def _add_stored_entries(
         self, matrix: Sparse, x: Tensor, value: Tensor, gradient: Tensor | None
     ) -> None:
-        """The stored entries' loss, less what `_as_if_zero` counts for them."""
+        """Add the stored entries' loss, less what `_pieces_at_zero` counts for them."""
+        loss, zeros = self.relation.loss, self.relation.zeros
 
         def total(prediction: Tensor) -> Tensor:
-            losses = entry_losses(self.loss, prediction, matrix.values)
-            if self.zeros:
-                losses = losses - self.zeros * self.loss(prediction, torch.zeros_like(prediction))
+            losses = entry_losses(loss, prediction, matrix.values)
+            if zeros:
+                losses = losses - zeros * loss(prediction, torch.zeros_like(prediction))
             return losses.sum(1, dtype=torch.float64)
 
         for batch in spans(len(x), len(matrix.values), block_budget(x.device) // 2):
@@ -119,9 +124,9 @@ class RelationLoss(Term):
             if gradient is None:
                 value[batch] += total(predictions)
                 continue
-            batch_value, slopes = differentiate(total, predictions)
+            batch_value, derivatives = differentiate(total, predictions)
             value[batch] += batch_value
-            gradient[batch] += stack.with_values(slopes.flatten()) @ other
+            gradient[batch] += stack.with_values(derivatives.flatten()) @ other
 
     def minibatch(self, rows: int, seed: object) -> Term:
         height = self.matrix.shape[-2]
@@ -135,7 +140,7 @@ class RelationLoss(Term):
 
 @dataclass
 class _OnRows(Term):
-    """A term that reads only some rows of its variable."""
+    """A term that reads only the rows ``index`` of its variable."""
 
     term: Term
     index: Tensor

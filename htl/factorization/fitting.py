@@ -1,7 +1,6 @@
 """Fitting a factorization from Python, and folding new rows into a fitted one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torch import Tensor
@@ -31,10 +30,26 @@ def make_cmf(
     tolerance: float | None = None,
     seed: int = 0,
 ) -> "CMF":
-    """The Lightning module at its starting point, for `train` or a Trainer of your own.
+    """Build the Lightning module at its starting point, for `train` or a Trainer of your own.
 
-    The spectral start applies to relations that share just their columns' factor. Others start
-    at random.
+    Args:
+        relations: The matrices to factorize. Those that name the same factor share it.
+        rank: The number of columns of every factor.
+        factors: Options by a factor's name, in the order in which the factors are updated.
+        solver: By default `ConjugateGradient`.
+        start: ``spectral`` applies where the relations share only their columns' factor. Other
+            factorizations start at ``random``.
+        tolerance: The relative decrease of the objective at which a task stops; see `CMF`.
+        seed: For the random start.
+
+    Returns:
+        The module. ``module.model.entries(name)`` is a factor, (tasks, rows, rank).
+
+    Example:
+        >>> import torch
+        >>> g, f = Relation("G", "U", "V", torch.eye(5)), Relation("F", "W", "V", torch.ones(9, 5))
+        >>> make_cmf([g, f], rank=2).model.entries("W").shape
+        torch.Size([1, 9, 2])
     """
     with quick_imports():
         from htl.factorization.module import CMF  # Lightning takes seconds to import
@@ -52,16 +67,30 @@ def make_cmf(
 
 
 def fold_in(fitted: "CMF", relation: str, matrix: Matrix, max_iterations: int = 100) -> Tensor:
-    """The factor (tasks, rows, rank) for new rows of a relation, with all other factors fixed."""
+    """Fit the row factor for new rows of a relation, with all other factors fixed.
+
+    Args:
+        fitted: The fitted module, which is not changed.
+        relation: The relation's name.
+        matrix: The new rows, (n, columns), on the module's device.
+        max_iterations: As for `train`.
+
+    Returns:
+        The new rows' factor, (tasks, n, rank).
+
+    Example:
+        >>> import torch
+        >>> cmf = make_cmf([Relation("F", "W", "V", torch.eye(5))], rank=2)
+        >>> fold_in(cmf, "F", torch.ones(3, 5)).shape
+        torch.Size([1, 3, 2])
+    """
     from htl.factorization.training import train
 
     model, by_name = fitted.model, {each.name: each for each in fitted.model.relations}
     if relation not in by_name:
         raise InputError(f"there is no relation {relation!r}, only {listing(by_name)}")
-    new = replace(by_name[relation], matrix=matrix)
-    read = {name for p in model.penalties if p.owner == new.rows for name in p.reads} | {
-        new.columns
-    }
+    new = by_name[relation].replace(matrix=matrix)
+    read = {new.columns}.union(*(r.reads for r in model.regularizers if r.factor == new.rows))
     factors = {name: FactorOptions(fixed=model.entries(name)) for name in sorted(read)}
     factors[new.rows] = model.options[new.rows]
     module = make_cmf([new], model.rank, factors, solver=fitted.solver, tolerance=fitted.tolerance)

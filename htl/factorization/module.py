@@ -13,13 +13,14 @@ from htl.runtime.errors import InputError
 
 
 class BlockSweep(torch.optim.Optimizer):
-    """One step updates each factor in turn. Being an optimiser makes Lightning count the steps."""
+    """Zhu et al., Algorithm 1. It is an optimizer so that Lightning counts its steps."""
 
     def __init__(self, module: "CMF") -> None:
-        super().__init__(module.parameters(), {})
+        super().__init__(module.model.storage.parameters(), {})
         self.module = module
 
     def step(self, closure: Any = None) -> Any:
+        """Lines 3 to 5: the solver updates each factor in turn, with the others fixed."""
         if closure is not None:
             closure()
         module = self.module
@@ -33,10 +34,22 @@ class BlockSweep(torch.optim.Optimizer):
 class CMF(LightningModule):
     """Block-alternating minimisation for a batch of tasks. An epoch is one iteration.
 
-    A task stops, and its factors stay as they are, once an iteration lowers its objective by less
-    than ``tolerance`` times its value: by default 1e-5 if all blocks are quadratic, else 1e-4.
-    The means over tasks of the objective and of each of its terms are logged at the start (step 0)
-    and after every iteration, and so is the norm of each factor's gradient as its turn came.
+    `make_cmf` builds one at its starting point. It logs the objective and each of its terms, as
+    means over tasks, at the start (step 0) and after every iteration. It also logs the norm that
+    each factor's gradient had just before that factor's update.
+
+    Args:
+        model: The factors and the objective.
+        solver: Minimises the objective in one factor.
+        tolerance: A task stops once an iteration lowers its objective by less than this share.
+            By default 1e-5 if all blocks are quadratic, and else 1e-4.
+
+    Example:
+        >>> from htl.factorization import Relation, make_cmf, train
+        >>> cmf = make_cmf([Relation("G", "U", "V", 10 * torch.eye(3))], rank=3)
+        >>> train(cmf)
+        >>> cmf.converged.tolist(), round(cmf.history[-1]["objective"])
+        ([True], 57)
     """
 
     active: Tensor
@@ -44,8 +57,11 @@ class CMF(LightningModule):
     stalled: Tensor
     """(tasks,), true where a line search failed in the task's last iteration."""
     iterations: Tensor
+    """(tasks,), how many iterations each task has taken."""
     objective: Tensor
+    """(tasks,), after the last iteration."""
     lowest: Tensor
+    """(tasks,), the lowest objective so far."""
     waited: Tensor
     """(tasks,), the iterations since the objective last fell by enough."""
 
@@ -62,16 +78,19 @@ class CMF(LightningModule):
         self.memory: dict[str, dict[str, Any]] = {}
         self.history: list[dict[str, float]] = []
         """What was logged at each step."""
-        everyone = torch.ones(model.tasks, dtype=torch.bool, device=next(model.parameters()).device)
-        self.register_buffer("active", everyone)
-        self.register_buffer("stalled", ~everyone)
+        all_tasks = torch.ones(
+            model.tasks, dtype=torch.bool, device=next(model.parameters()).device
+        )
+        self.register_buffer("active", all_tasks)
+        self.register_buffer("stalled", ~all_tasks)
         for name in ("iterations", "waited"):
-            self.register_buffer(name, torch.zeros_like(everyone, dtype=torch.int64))
+            self.register_buffer(name, torch.zeros_like(all_tasks, dtype=torch.int64))
         for name in ("objective", "lowest"):
-            self.register_buffer(name, torch.zeros_like(everyone, dtype=torch.float64))
+            self.register_buffer(name, torch.zeros_like(all_tasks, dtype=torch.float64))
 
     @property
     def converged(self) -> Tensor:
+        """(tasks,), true for the tasks that stopped at the tolerance."""
         return ~self.active & ~self.stalled
 
     def configure_optimizers(self) -> BlockSweep:
@@ -85,6 +104,9 @@ class CMF(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.memory, self.history = checkpoint["cmf"]["memory"], checkpoint["cmf"]["history"]
+        # A checkpoint need not hold the state of a user's loss or regularizer.
+        present = self.model.term_modules.state_dict(prefix="model.term_modules.")
+        checkpoint["state_dict"] = present | checkpoint["state_dict"]
         for name in self.model.factors:
             self.model.moved(name)
 
@@ -96,6 +118,7 @@ class CMF(LightningModule):
             self._log(step)
 
     def training_step(self, batch: int) -> None:
+        """One iteration of Algorithm 1, and its test of convergence (line 6)."""
         if self.active.any():
             self.stalled &= ~self.active
             optimizer = self.optimizers()
@@ -108,7 +131,7 @@ class CMF(LightningModule):
             self.lowest = self.lowest.minimum(self.objective)
             self.waited = torch.where(gained, 0, self.waited + 1)
             self.active &= self.waited < self.solver.patience
-            # An optimiser that ends above its lowest point by more than noise has not converged.
+            # An optimizer that ends above its lowest point by more than noise has not converged.
             self.stalled |= ~self.active & (self.objective - self.lowest > 0.01 * self.lowest.abs())
         if not self.active.any():
             self.trainer.should_stop = True

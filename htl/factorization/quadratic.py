@@ -1,14 +1,15 @@
-"""The squared loss's shortcuts."""
+"""The squared loss's shortcuts. They give Eq. 1's values and steps without forming a residual."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from htl.factorization.blocks import Block, Factor, Term, _zeros
-from htl.factorization.relations import Operator
+from htl.factorization.blocks import Block, Factor, Term
+from htl.factorization.operators import Operator
+from htl.factorization.regularizers import FactorOptions
+from htl.factorization.relations import Relation
 from htl.sparse import reciprocal
 from htl.sparse.linalg import cross_moment, inner
 
@@ -22,21 +23,54 @@ class Quadratic(Term):
     hessian: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        wide = x.double()
-        return self.constant - 2 * inner(self.linear, x) + inner(self.hessian, wide.mT @ wide)
+        x64 = x.double()
+        return self.constant - 2 * inner(self.linear, x) + inner(self.hessian, x64.mT @ x64)
+
+
+def squared_error(matrix: Operator, factor: Factor, other: Factor, of_rows: bool) -> Quadratic:
+    """The shortcut for `Squared.forward` summed over a matrix M (Zhu et al., Eq. 1).
+
+    With X the factor and O the other one::
+
+        |M - X O^T|^2 = |M|^2 - 2 <M O, X> + <O^T O, X^T X>
+
+    Args:
+        matrix: M, (tasks or 1, rows, columns).
+        factor: X, in which the result is a quadratic.
+        other: O, which is held fixed.
+        of_rows: Whether X is the factor of M's rows. If not, M is transposed.
+    """
+    linear: Tensor
+    if isinstance(factor, SpannedFactor):
+        linear = other.value  # the coefficients of M O in the span of M
+    elif isinstance(other, SpannedFactor):
+        linear = other.projection
+    else:
+        linear = (matrix.times if of_rows else matrix.transposed_times)(other.value)
+    return Quadratic(constant=matrix.squared_norm, linear=linear, hessian=other.gram())
+
+
+def gram_suffices(relation: Relation, relations: Sequence[Relation], rows: FactorOptions) -> bool:
+    """Whether a relation's matrix M enters a fit only through ``M.mT @ M``.
+
+    It does where the factor of its rows, whose options are ``rows``, is a ridge regression on
+    this relation alone. That factor then stays in the span of M, as HTLIC's W does in that of F.
+    """
+    uses = [each for each in relations if relation.rows in (each.rows, each.columns)]
+    is_ridge = rows.penalty > 0 and not (rows.regularizers or rows.nonnegative)
+    return relation.is_quadratic and uses == [relation] and is_ridge and rows.fixed is None
 
 
 class SpannedFactor(Factor):
     """The factor ``M @ value``, of which only ``value`` (tasks, columns of M, rank) is stored.
 
-    Under the squared loss and an L2 penalty, HTLIC's W never leaves the span of F. Then F enters
-    only through ``F.mT @ F``, and nothing that is stored grows with the number of documents.
+    It is used where `gram_suffices`, so that nothing stored grows with the number of documents.
     """
 
     def __init__(self, tasks: int, matrix: Operator, rank: int) -> None:
         super().__init__((tasks, matrix.shape[2], rank), matrix)
         self.matrix = matrix
-        self.projection = _zeros(self.value.shape, matrix)
+        self.projection = nn.Parameter(torch.zeros_like(self.value), requires_grad=False)
         """``M.mT @ entries``, kept in step with the value."""
 
     def entries(self) -> Tensor:
@@ -59,12 +93,12 @@ class SpannedFactor(Factor):
 
 
 class QuadraticBlock(Block):
-    """``-2 <linear, X> + <hessian, X.mT @ X>`` and an L2 penalty, as a rank-by-rank problem.
+    """``-2 <linear, X> + <hessian, X.mT @ X> + penalty |X|^2``, as a rank-by-rank problem.
 
-    The gradient at X is -2 R, with ``R = linear - X @ hessian``. Every later gradient, and the
-    step to the minimum, is R times a rank-by-rank matrix. So a solver works in an orthonormal
-    basis of R's columns, and takes the steps that it would take on X at a cost that does not
-    depend on X's height. The columns are also scaled to unit curvature (Jacobi preconditioning).
+    The gradient at X is -2 R, with ``R = linear - X @ (hessian + penalty I)``. Every later
+    gradient, and the step to the minimum, is R times a rank-by-rank matrix. So a solver works in
+    an orthonormal basis of R's columns, and takes the steps that it would take on X at a cost that
+    does not depend on X's height. Jacobi preconditioning scales the columns to unit curvature.
     """
 
     objective: Quadratic
@@ -76,10 +110,10 @@ class QuadraticBlock(Block):
         super().__init__(name, factor)
         hessian = hessian.clone()
         diagonal = hessian.diagonal(dim1=1, dim2=2)
-        diagonal += penalty
+        diagonal += penalty  # the shortcut for L2.forward
         self.residual = torch.baddbmm(linear, factor.value, hessian.to(linear.dtype), alpha=-1)
         self.metric = factor.metric(self.residual)
-        # Without a penalty the hessian can be singular. Damping at the level of rounding keeps
+        # Without a penalty the Hessian can be singular. Damping at the level of rounding keeps
         # noise from growing along its null space, and can only shorten a step.
         eps, curvatures = torch.finfo(linear.dtype).eps, torch.linalg.eigvalsh(hessian)
         diagonal += 8 * torch.maximum(eps * curvatures[:, -1:], -curvatures[:, :1])
@@ -87,10 +121,9 @@ class QuadraticBlock(Block):
         scaling = self.scales[:, :, None] * self.scales[:, None, :]
         self.moment = cross_moment(self.residual, self.metric)
         values, axes = torch.linalg.eigh(self.moment * scaling)
-        floor = eps * values[:, -1:].clamp_min(0)
-        lengths = values.clamp_min(floor).sqrt()
-        self.basis = axes * reciprocal(lengths)[:, None, :]
-        self.objective = Quadratic(0.0, lengths[:, :, None] * axes.mT, hessian * scaling)
+        norms = values.clamp_min(eps * values[:, -1:].clamp_min(0)).sqrt()
+        self.basis = axes * reciprocal(norms)[:, None, :]
+        self.objective = Quadratic(0.0, norms[:, :, None] * axes.mT, hessian * scaling)
         self.start = torch.zeros_like(hessian)
 
     def gradient_norm(self) -> Tensor:

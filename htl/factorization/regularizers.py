@@ -1,11 +1,11 @@
-"""Regularisers: modules whose ``forward(factor, factors)`` returns each task's penalty (tasks,).
+"""Regularizers: modules whose ``forward(factor, factors)`` returns each task's value, (tasks,).
 
-``factor`` is (tasks, rows, rank), and ``factors`` holds every factor by name, for coupled terms.
-A regulariser may also have:
+``factor`` is (tasks, rows, rank). ``factors`` maps every factor's name to its entries, for terms
+that couple several. A regularizer may add:
 
-- ``prox(x, step)``, the minimiser of ``step * penalty(y) + |y - x|^2 / 2``, if it is not smooth;
-- ``entrywise = True``, if that step may differ from entry to entry;
-- ``bind(documents)``, which returns the regulariser to use, given HTLIC's documents by tags.
+- ``prox(x, step)``, if it is not smooth: the y that minimises ``step * value(y) + |y - x|^2 / 2``.
+- ``entrywise = True``, if ``prox`` accepts a different step for each entry.
+- ``bind(documents)``, which gets HTLIC's matrix of documents by tags, and returns the one to use.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,52 +14,111 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from htl.factorization.operators import MatrixBuffer
 from htl.runtime.devices import block_budget, spans
-from htl.runtime.errors import InputError, check_choice, check_integer, check_number
-from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, row_sums, unit_rows
+from htl.runtime.errors import InputError, SettingError, check_choice, check_integer, check_number
+from htl.sparse import Matrix, Sparse, dense_rows, row_sums, unit_rows
 from htl.sparse.linalg import inner
 
 Factors = Mapping[str, Tensor]
 
 
-class Weighted(nn.Module):
+@dataclass(frozen=True)
+class FactorOptions:
+    """What constrains one factor, besides its relations.
+
+    Args:
+        penalty: The weight of its squared Frobenius norm: gamma in Zhu et al., Eq. 1.
+        regularizers: Further terms on it, such as `L1`.
+        nonnegative: Whether to keep its entries at 0 or above.
+        fixed: Entries (tasks or 1, rows, rank) to hold it at, in place of fitting it.
+
+    Example:
+        >>> FactorOptions(penalty=0.5, regularizers=[L1(0.1)]).nonnegative
+        False
+    """
+
+    penalty: float = 1.0
+    regularizers: Sequence[nn.Module] = ()
+    nonnegative: bool = False
+    fixed: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        check_number("penalty", self.penalty, 0, 1e12)
+        check_choice("nonnegative", self.nonnegative, (True, False))
+        for module in self.regularizers:
+            if not isinstance(module, nn.Module):
+                raise SettingError(f"regularizer must be a torch.nn.Module, not {module!r}")
+
+
+class WeightedRegularizer(nn.Module):
+    """A regularizer that is multiplied by a non-negative ``weight``."""
+
     def __init__(self, weight: float = 1.0) -> None:
         super().__init__()
         check_number("weight", weight, 0)
         self.weight = weight
 
 
-class L2(Weighted):
-    """The paper's squared Frobenius norm."""
+class L2(WeightedRegularizer):
+    """``weight`` times the squared Frobenius norm: a term of R(U, V, W) in Zhu et al., Eq. 1.
+
+    Under the squared loss a fit takes the shortcut `htl.factorization.quadratic.QuadraticBlock`,
+    which adds the weight to the diagonal of the Hessian.
+
+    Example:
+        >>> L2(0.5)(torch.ones(1, 4, 3), {}).tolist()
+        [6.0]
+    """
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
         return self.weight * inner(factor, factor)
 
 
-class L1(Weighted):
+class L1(WeightedRegularizer):
+    """``weight`` times the sum of absolute entries. With `Proximal` it gives exact zeros.
+
+    Example:
+        >>> L1(0.5)(-torch.ones(1, 4, 3), {}).tolist()
+        [6.0]
+    """
+
     entrywise = True
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
         return self.weight * factor.abs().sum((1, 2), dtype=torch.float64)
 
     def prox(self, x: Tensor, step: Tensor) -> Tensor:
+        """Soft thresholding."""
         return x.sign() * (x.abs() - self.weight * step).clamp_min(0)
 
 
-class Orthogonality(Weighted):
-    """The squared inner products of different columns. Their lengths stay free."""
+class Orthogonality(WeightedRegularizer):
+    """``weight`` times the squared inner products of distinct columns. Their norms stay free.
+
+    Example:
+        >>> Orthogonality()(3 * torch.eye(2)[None], {}).tolist()
+        [0.0]
+    """
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
         products = (factor.mT @ factor).triu(1)
         return 2 * self.weight * inner(products, products)
 
 
-class Laplacian(Weighted):
-    """The sum, over a graph's edges, of the edge's weight times its rows' squared distance.
+class Laplacian(WeightedRegularizer):
+    """The sum, over a graph's edges, of the edge's weight times its two rows' squared distance.
 
     Args:
-        graph: a symmetric (rows, rows) matrix. Without one, HTLIC joins each tag to the
-            ``neighbours`` tags whose documents are most alike, weighted by their cosine.
+        weight: Multiplies the sum.
+        neighbours: Without a graph, HTLIC joins each tag to this many tags whose documents are
+            most alike, with their cosine as the edge's weight.
+        graph: A symmetric matrix (rows, rows), dense or sparse.
+
+    Example:
+        >>> graph = torch.tensor([[0.0, 1.0], [1.0, 0.0]])
+        >>> Laplacian(graph=graph)(torch.tensor([[[1.0], [4.0]]]), {}).tolist()
+        [9.0]
     """
 
     def __init__(
@@ -67,32 +126,36 @@ class Laplacian(Weighted):
     ) -> None:
         super().__init__(weight)
         check_integer("neighbours", neighbours, 1)
-        self.neighbours, self.graph = neighbours, None if graph is None else as_matrix(graph)
+        self.neighbours, self._graph = neighbours, None if graph is None else MatrixBuffer(graph)
+
+    @property
+    def graph(self) -> Matrix | None:
+        return None if self._graph is None else self._graph.matrix
 
     def bind(self, documents: Matrix) -> "Laplacian":
+        """With the graph of nearest tags under documents (k, h), unless it has a graph."""
         if self.graph is not None:
             return self
-        return Laplacian(
-            self.weight, graph=_nearest_graph(unit_rows(documents.mT), self.neighbours)
-        )
+        graph = _nearest_neighbour_graph(unit_rows(documents.mT), self.neighbours)
+        return Laplacian(self.weight, graph=graph)
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
-        if self.graph is None or self.graph.shape[0] != factor.shape[1]:
+        if (graph := self.graph) is None or graph.shape[0] != factor.shape[1]:
             raise InputError(
-                f"the Laplacian needs a graph over {factor.shape[1]} rows; tags are V's"
+                f"the Laplacian needs a graph over this factor's {factor.shape[1]} rows; "
+                "the default graph is over the tags, and fits only V"
             )
-        smoothed = row_sums(self.graph)[:, None] * factor - self.graph @ factor
-        return self.weight * inner(factor, smoothed)
+        return self.weight * inner(factor, row_sums(graph)[:, None] * factor - graph @ factor)
 
 
-def _nearest_graph(rows: Matrix, neighbours: int) -> Sparse:
-    """Each unit row's edges to its nearest others, at half weight in each direction."""
-    count, found = rows.shape[0], []
+def _nearest_neighbour_graph(rows: Matrix, neighbours: int) -> Sparse:
+    """Edges (n, n) from each unit row to its nearest others, at half the cosine each way."""
+    count, nearest = rows.shape[0], []
     for span in spans(count, max(rows.shape), 8 * block_budget(rows.device)):
         cosines = (rows @ dense_rows(rows, span).T).T
         cosines.diagonal(span.start).zero_()
-        found.append(cosines.topk(min(neighbours, count)))
-    weights, ends = (torch.cat(part) for part in zip(*found, strict=True))
+        nearest.append(cosines.topk(min(neighbours, count)))
+    weights, ends = (torch.cat(part) for part in zip(*nearest, strict=True))
     starts = torch.arange(count, device=rows.device)[:, None].expand_as(ends)
     edges = torch.stack([starts.flatten(), ends.flatten()])
     both = torch.cat([edges, edges.flip(0)], dim=1), weights.flatten().repeat(2) / 2, (count, count)
@@ -101,22 +164,8 @@ def _nearest_graph(rows: Matrix, neighbours: int) -> Sparse:
     )
 
 
-@dataclass(frozen=True)
-class FactorOptions:
-    penalty: float = 1.0
-    """The weight of the paper's L2 regulariser."""
-    regularizers: Sequence[nn.Module] = ()
-    nonnegative: bool = False
-    fixed: Tensor | None = None
-    """Entries (tasks or 1, rows, rank) that the fit leaves as they are."""
-
-    def __post_init__(self) -> None:
-        check_number("penalty", self.penalty, 0, 1e12)
-        check_choice("nonnegative", self.nonnegative, (True, False))
-
-
-class _Lookup(Mapping[str, Tensor]):
-    """The factors by name, made only when read, with a record of which were."""
+class _LazyFactors(Mapping[str, Tensor]):
+    """The factors by name, computed only when read, with a record of which were."""
 
     def __init__(self, names: Sequence[str], entries: Callable[[str], Tensor]) -> None:
         self.names, self.entries, self.read = names, entries, set[str]()
@@ -134,23 +183,28 @@ class _Lookup(Mapping[str, Tensor]):
         return len(self.names)
 
 
-class Penalty:
-    """A regulariser on one factor. A trial call finds the other factors that it reads."""
+class RegularizerTerm:
+    """A regularizer applied to one factor, as a term of the objective.
+
+    Args:
+        module: The regularizer.
+        factor: The name of the factor that it is applied to.
+        names: The names of all factors.
+        trial: Gives stand-in entries by name, for one call that finds which factors it reads.
+    """
 
     def __init__(
-        self, module: nn.Module, owner: str, names: Sequence[str], trial: Callable[[str], Tensor]
+        self, module: nn.Module, factor: str, names: Sequence[str], trial: Callable[[str], Tensor]
     ) -> None:
-        self.module, self.owner, self.names = module, owner, names
-        self.name = f"{type(module).__name__.lower()}_{owner}"
-        factors = _Lookup(names, trial)
-        own = factors[owner]
-        if getattr(module(own, factors), "shape", None) != own.shape[:1]:
+        self.module, self.factor, self.names = module, factor, names
+        self.name = f"{type(module).__name__.lower()}_{factor}"
+        self.is_smooth = not hasattr(module, "prox")
+        factors = _LazyFactors(names, trial)
+        entries = factors[factor]
+        if getattr(module(entries, factors), "shape", None) != entries.shape[:1]:
             raise InputError(f"{type(module).__name__} must return one value for each task")
         self.reads = factors.read
 
-    @property
-    def is_smooth(self) -> bool:
-        return not hasattr(self.module, "prox")
-
     def value(self, entries: Callable[[str], Tensor]) -> Tensor:
-        return self.module(entries(self.owner), _Lookup(self.names, entries)).double()
+        """(tasks,), float64, given a function from a factor's name to its entries."""
+        return self.module(entries(self.factor), _LazyFactors(self.names, entries)).double()

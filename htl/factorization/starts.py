@@ -1,4 +1,4 @@
-"""Where a fit starts."""
+"""The factors' starting values."""
 
 import torch
 from torch import Tensor
@@ -10,10 +10,11 @@ from htl.sparse import reciprocal
 from htl.sparse.linalg import top_eigenvectors
 
 _MOST_SHRINKINGS = 12
+"""How often `adapt_start` may divide a factor by 3."""
 
 
 def random_start(model: Factorization, seed: int) -> None:
-    """The paper's start: entries uniform in [0, 1 / sqrt(rank)), the same for every task."""
+    """Zhu et al., Algorithm 1, line 1: entries uniform in [0, 1 / sqrt(rank)), for all tasks."""
     for name in model.updated:
         factor = model.factors[name]
         value = uniform(factor.value.shape[1:], seed, name, device=factor.value.device)
@@ -24,10 +25,12 @@ def random_start(model: Factorization, seed: int) -> None:
 
 
 def is_star(model: Factorization) -> bool:
-    """Whether all relations have one factor for their columns, and each its own for its rows."""
+    """Whether all relations share their column factor and no row factor, with none fixed."""
     shared, relations = model.relations[0].columns, model.relations
-    is_own = all(r.columns == shared and len(model.relations_of(r.rows)) == 1 for r in relations)
-    return is_own and len(model.updated) == len(model.factors)
+    is_separate = all(
+        r.columns == shared and len(model.relations_of(r.rows)) == 1 for r in relations
+    )
+    return is_separate and len(model.updated) == len(model.factors)
 
 
 def spectral_start(model: Factorization) -> None:
@@ -50,16 +53,16 @@ def spectral_start(model: Factorization) -> None:
     axes = top_eigenvectors(
         operator, like.shape[1], model.rank, iterations=4, dtype=like.dtype, device=like.device
     )
-    # First each other factor is M @ axes, whose columns' squared lengths are the energies e.
-    energies = {}
+    # First each other factor is M @ axes, whose columns have the squared norms e.
+    squared_norms = {}
     for relation in relations:
         factor = model.factors[relation.rows]
         factor.assign(axes if isinstance(factor, SpannedFactor) else relation.operator.times(axes))
-        energies[relation] = factor.gram().diagonal(dim1=1, dim2=2).clamp_min(0)
+        squared_norms[relation] = factor.gram().diagonal(dim1=1, dim2=2).clamp_min(0)
     # Scaling an axis by s costs sum(penalty * e) / s^2 + shared penalty * s^2.
     given = {name: options.penalty for name, options in model.options.items()}
     penalties = given if all(given.values()) else dict.fromkeys(given, 1.0)
-    costs = [penalties[r.rows] * energy * (r.weight > 0) for r, energy in energies.items()]
+    costs = [penalties[r.rows] * norms * (r.weight > 0) for r, norms in squared_norms.items()]
     scales = (torch.stack(costs).sum(0) / penalties[shared]) ** 0.25
     model.factors[shared].assign(axes * scales[:, None, :])
     for relation in relations:
@@ -72,9 +75,9 @@ def spectral_start(model: Factorization) -> None:
 
 
 def adapt_start(model: Factorization) -> None:
-    """Carry a start over to constraints and to other losses, whose predictions have other scales.
+    """Make a start feasible, and rescale it for losses whose predictions have another scale.
 
-    Shrinks each such relation's factor of rows for as long as that lowers its loss.
+    The row factor of such a relation is shrunk for as long as that lowers its loss.
     """
     constrained = [name for name in model.updated if model.options[name].nonnegative]
     for name in constrained:

@@ -1,4 +1,4 @@
-"""Running the Lightning module without noise, files or side effects."""
+"""Fitting the Lightning module with a Trainer that prints nothing and writes no logs."""
 
 import logging
 import math
@@ -13,17 +13,25 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from htl.factorization.module import CMF
 from htl.runtime.monitor import monitor
 from htl.runtime.tuning import keep_temporaries
 
 CHECKPOINT_SECONDS = 20
+"""The least time between two checkpoints."""
 _LONG_FIT = 60
+"""A fit that may take more seconds than this says so before it starts."""
+
+
+class _StayOnDevice(SingleDeviceStrategy):
+    def teardown(self) -> None:
+        """Lightning would move the factors, and the matrices with them, to the CPU."""
 
 
 class _MonitorLogger(Logger):
-    """Hands Lightning's metrics to whoever listens."""
+    """Hands Lightning's metrics to the current monitor."""
 
     name = "htl"
     version = 0
@@ -71,7 +79,7 @@ class _Progress(Callback):
 
 
 class _Checkpoint(ModelCheckpoint):
-    """Saves whole iterations, and only once enough work is at stake."""
+    """Saves after a whole iteration, at most every `CHECKPOINT_SECONDS`."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(
@@ -90,7 +98,7 @@ class _Checkpoint(ModelCheckpoint):
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Without Lightning's banner, and its advice on accelerators and data loaders."""
+    """Suppress Lightning's banner, and its advice on accelerators and data loaders."""
     log = logging.getLogger("lightning.pytorch")
     level = log.level
     log.setLevel(logging.WARNING)
@@ -105,9 +113,21 @@ def _quiet() -> Iterator[None]:
 def train(
     module: CMF, max_iterations: int = 100, watch: Callable[[int], None] | None = None
 ) -> None:
-    """Fit on the device that the matrices are on, and leave the factors there.
+    """Fit the module in place, on the device that it is on, and leave it there.
 
-    ``watch`` is called with the iteration's number, at the start and after each iteration.
+    Args:
+        module: From `make_cmf`.
+        max_iterations: The fit ends earlier once every task has converged.
+        watch: Called with the iteration's number, at the start and after each iteration.
+
+    Example:
+        >>> import torch
+        >>> from htl.factorization import Relation, make_cmf
+        >>> cmf = make_cmf([Relation("G", "U", "V", torch.eye(3))], rank=2, start="random")
+        >>> train(cmf, max_iterations=2, watch=print)
+        0
+        1
+        2
     """
     keep_temporaries()
     device, checkpoint = module.active.device, monitor().checkpoint()
@@ -115,6 +135,7 @@ def train(
         Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
+            strategy=_StayOnDevice(device),
             max_epochs=max_iterations,
             logger=_MonitorLogger(),
             callbacks=[
@@ -131,4 +152,3 @@ def train(
             ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None,
             weights_only=True,
         )
-    module.to(device)  # Lightning ends by moving it to the CPU.

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from htl.data import Records
 from htl.data.images import Photo
+from htl.data.precomputed import label_matches
+from htl.data.records import Matrices
 from htl.features.backbones import Backbone
 from htl.features.documents import Reader, binary
 from htl.features.featurizers import (
@@ -63,8 +65,8 @@ class Extraction:
 
     def problem(self, summarise: bool) -> tuple[Problem, Tensor]:
         labels = torch.tensor(self.records.labels, device=self.device)
-        if self.records.precomputed is not None:
-            return self.records.precomputed.problem.to(self.device), labels
+        if self.records.matrices is not None:
+            return _from_matrices(self.records, self.records.matrices).to(self.device), labels
         records, reader = self.records, self._reader(self.records.source_language)
         is_text = records.target_language is not None
         documents = self._documents() if is_text else None
@@ -92,9 +94,9 @@ class Extraction:
         roles = target, bridge, source, corpus
         return Problem(records.classes, *roles, scaling, vocabulary, target_words, corpora), labels
 
-    def featurizer(self) -> Featurizer:
-        if self.records.precomputed is not None:
-            return GivenFeatures.of(self.records.precomputed.problem)
+    def featurizer(self, problem: Problem) -> Featurizer:
+        if self.records.matrices is not None:
+            return GivenFeatures.of(problem)
         if self.records.target_language is not None:
             return self._text_featurizer
         if isinstance(self.images, Backbone):
@@ -154,6 +156,19 @@ class Extraction:
             raise InputError("the target documents share no word with the bridge's target column")
         is_weighted = holds_target_instances(records.bridge_kind)
         return [target, featurizer.weigh(side) if is_weighted else binary(side)]
+
+
+def _from_matrices(records: Records[Any], matrices: Matrices) -> Problem:
+    bridge = source = None
+    if matrices.bridge is not None:
+        labels = matrices.bridge_labels
+        matches = None if labels is None else label_matches(labels, records.classes)
+        bridge = Bridge(*matrices.bridge, records.bridge_kind, matches)
+    if matrices.source is not None:
+        source = Source(matrices.source, torch.tensor(records.source_labels, device="cpu"))
+    return Problem(
+        records.classes, matrices.target, bridge, source, matrices.corpus, matrices.scaling
+    )
 
 
 def _check_language(records: Records[str]) -> None:

@@ -1,11 +1,12 @@
 """k-means, and the assignment of descriptors to visual words."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.runtime.monitor import monitor
-from htl.runtime.tuning import argmax, keep_temporaries, linear
+from htl.runtime.tuning import argmax, keep_temporaries
 from htl.sparse import Sparse, squared_lengths
 
 _OVERSHOOT = 1.8
@@ -18,7 +19,7 @@ def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     index = points.new_empty(len(points), dtype=torch.int64)
     closeness = points.new_empty(len(points))
     for span in spans(len(points), len(centres), block_budget(points.device)):
-        scores = linear(points[span], centres, bias)
+        scores = F.linear(points[span], centres, bias)
         index[span] = argmax(scores)
         closeness[span] = scores.gather(1, index[span, None])[:, 0]
     return index, closeness

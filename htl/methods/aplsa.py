@@ -6,21 +6,30 @@ import torch
 from torch import Tensor
 
 from htl.methods.base import bridge_footprint, bridge_height
-from htl.methods.baselines import PCA
-from htl.methods.htlic import bridge_tags
-from htl.methods.svm.encoding import Encoder
+from htl.methods.svm.encoding import Encoder, SubspaceMethod
 from htl.problem import Problem
 from htl.runtime.devices import uniform
 from htl.runtime.errors import check_number, check_seed
 from htl.sparse import Matrix, dense, distributions, take, used_columns
 
 _ITERATIONS, _FOLDING_ITERATIONS = 80, 40
+"""EM steps for the topics, and for a new image's mixture with the topics fixed."""
 
 
 def em_step(
     rows: Tensor, mixtures: Tensor, topics: Tensor, learn: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """For weighted rows (tasks, n, d), p(z | row) (tasks, n, k) and p(f | z) (tasks, k, d)."""
+    """One step of expectation maximisation for PLSA.
+
+    Args:
+        rows: (tasks, n, d), weighted distributions over the features.
+        mixtures: (tasks, n, rank), p(topic | row).
+        topics: (tasks, rank, d), p(feature | topic).
+        learn: Whether to update the topics too.
+
+    Returns:
+        The new mixtures and topics.
+    """
     ratios = (mixtures @ topics).clamp_min_(1e-20).reciprocal_().mul_(rows)
     updated = dense(distributions(mixtures * (ratios @ topics.mT)))
     if learn:
@@ -31,7 +40,7 @@ def em_step(
 
 @dataclass
 class TopicMixtures(Encoder):
-    """The square root of p(z | image), with the topics fixed."""
+    """Encodes an image as the square root of p(topic | image), with the topics fixed."""
 
     topics: Tensor
     """(tasks or 1, rank, d)."""
@@ -45,11 +54,26 @@ class TopicMixtures(Encoder):
 
 
 @dataclass(kw_only=True)
-class APLSA(PCA):
-    """One set of topics explains the visual words of the bridge's images, and those of its tags."""
+class APLSA(SubspaceMethod):
+    """The SVM on an image's mixture of topics, which are fitted to the bridge's images and tags.
+
+    A tag is represented by the visual words of the images that have it.
+
+    Args:
+        rank: The number of topics.
+        image_weight: The weight of the images' likelihood. That of the tags has the rest.
+        bridge: The bridge rows of a task: those ``relevant`` to its classes, or ``all``.
+        seed: For the topics' random start.
+        svm_cost: LibSVM's C.
+
+    Example:
+        >>> from htl import evaluate
+        >>> from htl.testing import example_problem
+        >>> evaluate(APLSA(rank=3), *example_problem()).accuracy > 0.9
+        True
+    """
 
     image_weight: float = 0.2
-    """The weight of an image's likelihood, where a tag's has the rest."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -72,7 +96,7 @@ class APLSA(PCA):
         problem.need_counts("aplsa")
         index = problem.bridge_rows(tasks, self.bridge)
         images = dense(distributions(take(problem.need_bridge().target, index)))
-        tags = used_columns(take(bridge_tags(problem), index)).mT @ images
+        tags = used_columns(take(problem.need_bridge().tags, index)).mT @ images
         weighted = self.image_weight * images, (1 - self.image_weight) * dense(distributions(tags))
         rows = torch.cat(weighted, dim=1)
         noise = uniform((self.rank, rows.shape[2]), self.seed, "topics", device=rows.device)

@@ -20,61 +20,81 @@ State = TypeVar("State")
 
 @dataclass
 class Labelled:
-    """The training sets of a batch of episodes. A task's episodes draw on one pool of rows."""
+    """The training sets of a batch of episodes. A task's episodes draw on one pool of p instances.
+
+    Args:
+        rows: Each task's pool, (tasks, p, d). `instances` gives it as a matrix.
+        labels: (tasks, episodes, p), an index into the task's classes, or -1 outside the episode.
+        ways: The number of classes of a task.
+
+    Example:
+        >>> labelled = Labelled(Rows(torch.eye(3)[None]), torch.tensor([[[1, -1, 0]]]), ways=2)
+        >>> labelled.instances.shape, labelled.by_class().tolist()
+        (torch.Size([1, 3, 3]), [[[[2], [0]]]])
+    """
 
     rows: Rows
     labels: Tensor
-    """(tasks, episodes, p): a position among the task's classes, or -1 outside the episode."""
     ways: int
 
     @cached_property
     def instances(self) -> Matrix:
-        """(tasks, p, d)."""
+        """(tasks, p, d), dense or sparse."""
         return self.rows.taken()
 
     def by_class(self) -> Tensor:
-        """(tasks, episodes, ways, n): each class's places in the pool, padded with -1."""
+        """(tasks, episodes, ways, n): each class's indices into the pool, padded with -1."""
         classes = torch.arange(self.ways, device=self.labels.device)[:, None]
         return pack(self.labels[:, :, None, :] == classes)
 
-
-def check_pool(labelled: Labelled, most: int) -> None:
-    """The classifiers hold a kernel matrix of an episode's training set."""
-    if (
-        labelled.labels.shape[-1] > most
-        and (count := int((labelled.labels >= 0).sum(-1).max())) > most
-    ):
-        raise InputError(f"{count:,} training instances are over this method's limit of {most:,}")
+    def check_size(self, most: int) -> None:
+        """Refuse an episode of more instances, for a classifier that holds their kernel matrix."""
+        if self.labels.shape[-1] > most and (n := int((self.labels >= 0).sum(-1).max())) > most:
+            raise InputError(f"{n:,} training instances are over this method's limit of {most:,}")
 
 
 class Predictor(ABC):
+    """The fitted classifiers of a batch of episodes, as `Method.fit` returns them.
+
+    Example:
+        >>> class NearestMean(Predictor):
+        ...     def __init__(self, means):  # (tasks, episodes, ways, d)
+        ...         self.means = means
+        ...
+        ...     def scores(self, instances):
+        ...         return -torch.cdist(instances[:, None], self.means)
+    """
+
     @abstractmethod
     def scores(self, instances: Matrix) -> Tensor:
         """From (tasks, m, d) to (tasks, episodes, m, ways). The first highest score wins."""
 
 
 class RowPredictor(Predictor):
-    """One that can score rows without gathering them for each task first."""
+    """A predictor that also takes `Rows`, and so treats an instance that tasks share only once."""
 
     @abstractmethod
-    def scores_of(self, instances: Rows) -> Tensor: ...
-
-    def scores(self, instances: Matrix) -> Tensor:
-        return self.scores_of(Rows(instances))
-
-    def margins_of(self, instances: Rows) -> Tensor:
-        """For two classes, (tasks, episodes, m): negative just where the second wins."""
-        return margins(self.scores_of(instances))
-
-
-def margins(scores: Tensor) -> Tensor:
-    return scores[..., 0] - scores[..., 1]
+    def scores(self, instances: Matrix | Rows) -> Tensor:
+        """From (tasks, m, d) to (tasks, episodes, m, ways)."""
 
 
 class Method(ABC, Generic[State]):
+    """A way to classify target instances: `prepare` once for some tasks, then `fit` their episodes.
+
+    A task is a set of classes, and an episode is one draw of its labelled instances.
+
+    Example:
+        >>> from htl.methods import Orig
+        >>> problem, method = Problem(("a", "b"), torch.eye(2)), Orig()
+        >>> state = method.prepare(problem, tasks=torch.tensor([[0, 1]]))
+        >>> labelled = Labelled(Rows(problem.target[None]), torch.tensor([[[0, 1]]]), ways=2)
+        >>> method.fit(state, labelled).scores(problem.target[None]).argmax(-1).tolist()
+        [[[0, 1]]]
+    """
+
     @property
     def roles(self) -> frozenset[str]:
-        """Which of ``bridge``, ``source`` and ``corpus`` the method reads."""
+        """Which of ``bridge``, ``source``, ``corpus`` and ``corpora`` the method reads."""
         return frozenset()
 
     @property
@@ -89,19 +109,28 @@ class Method(ABC, Generic[State]):
 
     @property
     def cross_validation(self) -> int | None:
-        """For a reference that trains on other folds of the test instances: how many folds."""
+        """The number of folds, for a reference that trains on the other folds of the test set."""
         return None
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        """Roughly how many floats one task takes, which decides the size of a batch."""
+        """Roughly how many floats a task of so many instances takes, for sizing a batch."""
         return 2 * instances * row_cost(problem.target)
 
     @abstractmethod
     def prepare(self, problem: Problem, tasks: Tensor) -> State:
-        """The work that needs no target labels, for tasks given as classes (tasks, ways)."""
+        """Do the work that needs no target labels.
+
+        Args:
+            problem: The matrices.
+            tasks: (tasks, ways), each task's classes as indices into ``problem.classes``.
+
+        Returns:
+            Whatever `fit` needs.
+        """
 
     @abstractmethod
-    def fit(self, state: State, labelled: Labelled) -> Predictor: ...
+    def fit(self, state: State, labelled: Labelled) -> Predictor:
+        """Train a classifier for each episode, given the result of `prepare`."""
 
 
 Watcher = Callable[[Any, int], None]
@@ -110,7 +139,7 @@ watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:
-    """At most how many bridge rows a task reads."""
+    """An upper bound on the number of bridge rows that a task reads."""
     bridge = problem.need_bridge()
     if selection == "all" or bridge.matches is None:
         return bridge.target.shape[0]
@@ -118,7 +147,7 @@ def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:
 
 
 def bridge_footprint(problem: Problem, ways: int, selection: Selection, columns: int) -> int:
-    """The floats of a task's own bridge rows, and of ``columns`` vectors in each of its spaces."""
+    """The floats of a task's bridge rows, and of ``columns`` vectors in each of their spaces."""
     bridge = problem.need_bridge()
     height = bridge_height(problem, ways, selection)
     copies = 0 if selection == "all" else row_cost(bridge.target) + row_cost(bridge.source)

@@ -1,10 +1,14 @@
-"""HTLIC: Zhu et al., Heterogeneous Transfer Learning for Image Classification, AAAI 2011."""
+"""HTLIC: Zhu et al., Heterogeneous Transfer Learning for Image Classification, AAAI 2011.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+Its Eq. 1, in which G (d, h) relates visual words to tags and F (k, h) documents to tags, is::
 
-import torch
+    lambda |G - U V^T|^2 + (1 - lambda) |F - W V^T|^2 + gamma (|U|^2 + |V|^2 + |W|^2)
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, get_args
+
 from torch import Tensor, nn
 
 from htl.factorization import (
@@ -16,16 +20,15 @@ from htl.factorization import (
     Squared,
     make_cmf,
 )
+from htl.factorization.changes import Changes, changed_factor, changed_relation
 from htl.factorization.fitting import Start
-from htl.factorization.losses import is_squared
-from htl.factorization.relations import Operator
+from htl.factorization.quadratic import gram_suffices
 from htl.methods.base import Method, State, bridge_footprint, watcher
 from htl.methods.display import show_factors
-from htl.methods.svm.encoding import Encoder, EncodingMethod, Projection, scaled_bridge
-from htl.problem import Problem, Selection, holds_source_instances, scale
+from htl.methods.svm.encoding import Encoder, EncodingMethod, Projection
+from htl.problem import Problem, Selection, scale
 from htl.runtime.errors import (
     InputError,
-    SettingError,
     check_choice,
     check_integer,
     check_number,
@@ -33,105 +36,37 @@ from htl.runtime.errors import (
     listing,
 )
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, entrywise, take
+from htl.sparse import take
 from htl.sparse.gram import Corpus, documents_of
-
-Changes = Mapping[str, Mapping[str, Any]]
-Spec = TypeVar("Spec", "RelationSpec", "FactorSpec")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RelationSpec:
-    data: str
-    """``cooccurrence``, ``corpus``, ``bridge_target``, ``bridge_source`` or a further corpus."""
-    rows: str
-    columns: str = "V"
-    weight: float
-    loss: nn.Module
-    zeros: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.loss, nn.Module):
-            raise InputError(
-                f"a loss must be a torch.nn.Module or in YAML a _target_, not {self.loss!r}"
-            )
-
-    def relation(self, name: str, problem: Problem, cooccurrence: Operator) -> Relation:
-        matrix = cooccurrence if self.data == "cooccurrence" else _matrix(name, self.data, problem)
-        return Relation(name, self.rows, self.columns, matrix, self.weight, self.loss, self.zeros)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FactorSpec:
-    penalty: float
-    regularizer: nn.Module | list[nn.Module] | None = None
-    nonnegative: bool = False
-
-    def options(self, problem: Problem) -> FactorOptions:
-        given = self.regularizer
-        modules: list[Any] = given if isinstance(given, list) else [] if given is None else [given]
-        if not all(isinstance(module, nn.Module) for module in modules):
-            raise InputError(f"a regularizer must be a torch.nn.Module, not {given!r}")
-        documents = bridge_tags(problem) if problem.corpus is None else problem.corpus
-        bound = [
-            module.bind(documents_of(documents)) if hasattr(module, "bind") else module
-            for module in modules
-        ]
-        return FactorOptions(self.penalty, bound, self.nonnegative)
-
-
-def specs(kind: type[Spec], defaults: Changes, changes: Changes) -> dict[str, Spec]:
-    """Each name's defaults, overlaid with those of its changes that are not None."""
-    found, keys = {}, [field.name for field in fields(kind)]
-    for name, default in defaults.items():
-        change = changes.get(name) or {}
-        if not isinstance(change, Mapping) or not set(change) <= set(keys):
-            raise SettingError(f"{name} takes the keys {listing(keys, 9)}, not {change!r}")
-        found[name] = kind(**{**default, **{k: v for k, v in change.items() if v is not None}})
-    return found
-
-
-def bridge_tags(problem: Problem) -> Matrix:
-    """T: binary tags; or where the bridge's source side is documents, their weights."""
-    bridge = problem.need_bridge()
-    return (
-        bridge.source
-        if holds_source_instances(bridge.kind)
-        else entrywise(bridge.source, torch.sign)
-    )
-
-
-def cooccurrence(problem: Problem, rows: Tensor) -> Cooccurrence:
-    """``G = Z^T T`` over each task's bridge rows."""
-    return Cooccurrence(scaled_bridge(problem, rows), take(bridge_tags(problem), rows))
-
-
-def _matrix(relation: str, data: str, problem: Problem) -> Corpus:
-    if data == "bridge_target":
-        return scale(problem.need_bridge().target, problem.scaling)
-    if data == "bridge_source":
-        return bridge_tags(problem)
-    matrix = problem.corpus if data == "corpus" else problem.corpora.get(data)
-    if matrix is None:
-        known = listing(["cooccurrence", "bridge_target", "bridge_source", *problem.corpora], 9)
-        raise InputError(
-            f"the relation {relation} reads {data!r}, and the problem has only {known}"
-        )
-    return matrix
-
 
 if TYPE_CHECKING:
     from htl.factorization import CMF
 
+Objective = tuple[list[Relation], dict[str, FactorOptions]]
+"""The relations, each with the name of its matrix, and the factors in order of update."""
+_FROM_BRIDGE = ("cooccurrence", "bridge_target", "bridge_source")
+"""The names of G, Z and T. A relation with any other name for its matrix reads a corpus."""
+
+
+def objective(tradeoff: float, penalty: float, loss: nn.Module) -> Objective:
+    """Zhu et al., Eq. 1, for lambda = ``tradeoff`` and gamma = ``penalty``."""
+    g = Relation("G", "U", "V", "cooccurrence", weight=tradeoff, loss=loss)
+    f = Relation("F", "W", "V", "corpus", weight=1 - tradeoff, loss=loss)
+    return [g, f], {name: FactorOptions(penalty) for name in ("W", "V", "U")}  # as in Algorithm 1
+
+
+def cooccurrence(problem: Problem, rows: Tensor) -> Cooccurrence:
+    """``G = Z^T T``, (tasks, d, h), over each task's bridge rows (tasks, l)."""
+    return Cooccurrence(problem.scaled_bridge(rows), take(problem.need_bridge().tags, rows))
+
 
 @dataclass(kw_only=True)
 class CollectiveMethod(Method[State]):
+    """The settings and the fit of Eq. 1, which `HTLIC` and `HTLICPlus` share."""
+
     rank: int = 20
-    """The paper's g."""
     tradeoff: float = 0.85
-    """The paper's lambda."""
     penalty: float = 1.0
-    """The paper's three gammas."""
     bridge: Selection = "relevant"
     start: Start = "spectral"
     max_iterations: int = 100
@@ -139,9 +74,7 @@ class CollectiveMethod(Method[State]):
     loss: nn.Module = field(default_factory=Squared)
     solver: Solver[Any] = field(default_factory=ConjugateGradient)
     relations: Changes = field(default_factory=dict)
-    """Changes to G and F, and further relations, as the fields of `RelationSpec` by name."""
     factors: Changes = field(default_factory=dict)
-    """The fields of `FactorSpec` by a factor's name."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -153,65 +86,54 @@ class CollectiveMethod(Method[State]):
         check_integer("max_iterations", self.max_iterations, 1)
         check_number("tolerance", self.tolerance or 0, 0, 1)
         check_seed(self.seed)
-        self._specs()
+        self._changed_objective()  # refuses bad relations and factors before any data is read
 
-    def _specs(self) -> tuple[dict[str, RelationSpec], dict[str, FactorSpec]]:
-        """The relations that have a weight, and the factors in the order of Algorithm 1."""
-        documents = {"weight": 1 - self.tradeoff, "loss": self.loss}
-        defaults = {
-            "G": {"data": "cooccurrence", "rows": "U", "weight": self.tradeoff, "loss": self.loss},
-            "F": {"data": "corpus", "rows": "W"} | documents,
+    def _changed_objective(self) -> Objective:
+        """`objective` with the user's relations and factors, less any corpus of weight 0."""
+        (g, f), factors = objective(self.tradeoff, self.penalty, self.loss)
+        further = [name for name in self.relations if name not in (g.name, f.name)]
+        relations = [g, f, *(f.replace(name=n, rows=f"W_{n}", matrix=n) for n in further)]
+        g, *others = (changed_relation(relation, self.relations) for relation in relations)
+        relations = [g, *(relation for relation in others if relation.weight)]
+        used = _connected_factors(relations) | (self.factors.keys() - factors.keys())
+        last = [name for name in list(factors)[1:] if name in used]
+        return relations, {
+            name: changed_factor(name, factors.get(name, FactorOptions(self.penalty)), self.factors)
+            for name in [*sorted(used - set(last)), *last]
         }
-        further = {name: {"data": name, "rows": f"W_{name}"} | documents for name in self.relations}
-        found = specs(RelationSpec, defaults | further | defaults, self.relations)
-        relations = {name: spec for name, spec in found.items() if spec.weight or name == "G"}
-        used = {name for spec in relations.values() for name in (spec.rows, spec.columns)}
-        joined = {"U"}
-        for spec in list(relations.values()) * len(relations):
-            joined |= {spec.rows, spec.columns} if joined & {spec.rows, spec.columns} else set()
-        if apart := sorted((used | {"V"}) - joined):
-            raise InputError(f"no chain of relations joins U to the factors {listing(apart)}")
-        order = [*sorted(used - {"U", "V"} | self.factors.keys() - {"U", "V", "W"}), "V", "U"]
-        penalties = {name: {"penalty": self.penalty} for name in order}
-        return relations, specs(FactorSpec, penalties, self.factors)
 
     @property
     def roles(self) -> frozenset[str]:
-        read = {spec.data for spec in self._specs()[0].values()}
-        further = read - {"cooccurrence", "corpus", "bridge_target", "bridge_source"}
-        return frozenset({"bridge"} | (read & {"corpus"}) | ({"corpora"} if further else set()))
+        corpora = {relation.data for relation in self._changed_objective()[0]} - set(_FROM_BRIDGE)
+        return frozenset({"bridge", *("corpus" if c == "corpus" else "corpora" for c in corpora)})
 
     @property
     def needs_documents(self) -> bool:
-        relations, factors = self._specs()
-        rows = [spec.rows for spec in relations.values()]
-        return not (
-            self.solver.reduces
-            and all(is_squared(spec.loss) and spec.zeros == 1 for spec in relations.values())
-            and all(spec == FactorSpec(penalty=spec.penalty or 1) for spec in factors.values())
-            and all(
-                spec.columns == "V" and rows.count(spec.rows) == 1 for spec in relations.values()
-            )
+        relations, factors = self._changed_objective()
+        corpora = [relation for relation in relations if relation.data not in _FROM_BRIDGE]
+        return (
+            not self.solver.reduces
+            or any(options.regularizers for options in factors.values())  # any may read F or W
+            or not all(gram_suffices(each, relations, factors[each.rows]) for each in corpora)
         )
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
         total = super().footprint(problem, instances, ways)
         total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
-        if self.needs_documents and self.bridge != "all":
+        if self.bridge != "all" and self.needs_documents:  # each task has its own W
             corpora = [problem.corpus, *problem.corpora.values()]
-            total += (
-                8 * self.rank * sum(matrix.shape[0] for matrix in corpora if matrix is not None)
-            )
+            total += 8 * self.rank * sum(each.shape[0] for each in corpora if each is not None)
+        if self.bridge != "all" and not self._changed_objective()[0][0].is_quadratic:  # and its G
             total += problem.target.shape[1] * problem.need_bridge().source.shape[1]
         return total
 
     def module(self, problem: Problem, g: Cooccurrence) -> "CMF":
-        """Eq. 1 for each task, at its starting point."""
-        relations, factors = self._specs()
+        """The Lightning module of each task's objective, at its starting point."""
+        relations, factors = self._changed_objective()
         return make_cmf(
-            [spec.relation(name, problem, g) for name, spec in relations.items()],
+            [relation.replace(matrix=_matrix(relation, problem, g)) for relation in relations],
             self.rank,
-            {name: spec.options(problem) for name, spec in factors.items()},
+            {name: _bound(options, problem) for name, options in factors.items()},
             solver=self.solver,
             start=self.start,
             tolerance=self.tolerance,
@@ -223,10 +145,18 @@ class CollectiveMethod(Method[State]):
         problem: Problem,
         tasks: Tensor,
         g: Cooccurrence,
-        shown: Tensor,
-        state: Callable[[Tensor, Tensor], State],
+        first_task_rows: Tensor,
+        make_state: Callable[[Tensor, Tensor], State],
     ) -> State:
-        """Fit, and make the state from U and V. ``shown`` are the first task's bridge rows."""
+        """Run Algorithm 1, and report on the fit.
+
+        Args:
+            problem: Holds the corpora.
+            tasks: (tasks, ways).
+            g: Each task's G.
+            first_task_rows: (l,), the bridge rows of the task whose factors are shown.
+            make_state: Makes the result from U (tasks, d, rank) and V (tasks, h, rank).
+        """
         from htl.factorization import train  # Lightning takes seconds to import
 
         module, watch = self.module(problem, g), watcher.get()
@@ -234,23 +164,44 @@ class CollectiveMethod(Method[State]):
         def factors() -> tuple[Tensor, Tensor]:
             return module.model.entries("U"), module.model.entries("V")
 
-        train(module, self.max_iterations, watch and (lambda step: watch(state(*factors()), step)))
+        train(module, self.max_iterations, watch and (lambda n: watch(make_state(*factors()), n)))
         monitor().measure("cmf_objective", module.objective)
         monitor().measure("cmf_iterations", module.iterations)
         monitor().measure("cmf_converged", module.converged)
         u, v = factors()
-        show_factors(problem, tasks[0], shown, (g.left @ u)[0, : len(shown)], v[0])
-        return state(u, v)
+        loadings = (g.left @ u)[0, : len(first_task_rows)]
+        show_factors(problem, tasks[0], first_task_rows, loadings, v[0])
+        return make_state(u, v)
 
 
 @dataclass(kw_only=True)
 class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
-    """The SVM on ``x U``, where U, V and W minimise the paper's Eq. 1::
+    """The linear SVM on ``x U``, where U, V and W minimise Eq. 1 of Zhu et al.
 
-        tradeoff |G - U V^T|^2 + (1 - tradeoff) |F - W V^T|^2 + penalty (|U|^2 + |V|^2 + |W|^2)
+    Args:
+        rank: The paper's g, the number of latent factors.
+        tradeoff: The paper's lambda, the weight of G against F. With 1 no corpus is read.
+        penalty: The paper's three gammas.
+        bridge: The bridge rows of a task: those ``relevant`` to its classes, or ``all``.
+        start: ``spectral``, or the paper's ``random``.
+        max_iterations: The limit on iterations of Algorithm 1.
+        tolerance: The relative decrease of the objective at which a task stops. By default 1e-5
+            under the squared loss, and else 1e-4.
+        loss: A module that returns the loss entry by entry, for all relations.
+        solver: Minimises the objective in one factor.
+        relations: Changes to ``G`` and ``F``, and further relations, by name. Each takes the keys
+            ``data``, ``rows``, ``columns``, ``weight``, ``loss`` and ``zeros``; see `Relation`.
+        factors: By a factor's name, the keys ``penalty``, ``regularizer`` and ``nonnegative``.
+        seed: For the random start.
+        svm_cost: LibSVM's C.
 
-    ``G = Z^T T`` (d, h) relates visual words to tags through the task's bridge images, and
-    F (k, h) marks which tags occur in which documents of the corpus.
+    Example:
+        >>> import torch
+        >>> from htl.testing import example_problem
+        >>> problem, labels = example_problem()
+        >>> encoder = HTLIC(rank=2).prepare(problem, tasks=torch.tensor([[0, 1]]))
+        >>> encoder(problem.target).shape  # x U, as (tasks, instances, rank)
+        torch.Size([1, 60, 2])
     """
 
     def __post_init__(self) -> None:
@@ -261,3 +212,39 @@ class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
         rows = problem.bridge_rows(tasks, self.bridge)
         g, shown = cooccurrence(problem, rows), rows[0][rows[0] >= 0]
         return self.factorize(problem, tasks, g, shown, lambda u, v: Projection(problem.scaling, u))
+
+
+def _connected_factors(relations: list[Relation]) -> set[str]:
+    """The names of the relations' factors. One that cannot influence U is refused."""
+    pairs, reached = [{relation.rows, relation.columns} for relation in relations], {"U"}
+    for pair in pairs * len(pairs):
+        reached |= pair if reached & pair else set()
+    if apart := sorted({"V"}.union(*pairs) - reached):
+        raise InputError(f"no chain of relations joins U to the factors {listing(apart)}")
+    return reached
+
+
+def _matrix(relation: Relation, problem: Problem, g: Cooccurrence) -> Cooccurrence | Corpus:
+    """The matrix that a relation names."""
+    bridge = problem.need_bridge()
+    match relation.data:
+        case "cooccurrence":
+            return g
+        case "bridge_target":
+            return scale(bridge.target, problem.scaling)
+        case "bridge_source":
+            return bridge.tags
+    if (corpus := {**problem.corpora, "corpus": problem.corpus}.get(str(relation.data))) is None:
+        raise InputError(
+            f"the relation {relation.name} reads {relation.data!r}, "
+            f"and the problem has only {listing([*_FROM_BRIDGE, *problem.corpora], 9)}"
+        )
+    return corpus
+
+
+def _bound(options: FactorOptions, problem: Problem) -> FactorOptions:
+    """With each regularizer that has ``bind`` bound to the corpus, or without one to the tags."""
+    documents = problem.need_bridge().tags if problem.corpus is None else problem.corpus
+    modules: list[Any] = list(options.regularizers)
+    bound = [m.bind(documents_of(documents)) if hasattr(m, "bind") else m for m in modules]
+    return replace(options, regularizers=bound)

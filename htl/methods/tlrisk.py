@@ -1,4 +1,7 @@
-"""TLRisk: Dai et al., Translated Learning: Transfer Learning across Different Feature Spaces."""
+"""TLRisk: Dai et al., Translated Learning: Transfer Learning across Different Feature Spaces, 2008.
+
+y_s is one of h source features, such as a word, and y_t is one of d target features.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,63 +23,100 @@ from htl.runtime.errors import (
     listing,
 )
 from htl.runtime.monitor import monitor
-from htl.sparse import dense, distributions, entrywise, reciprocal, row_sums
-from htl.sparse.rows import Rows
+from htl.sparse import Matrix, dense, distributions, entrywise, row_sums
+from htl.sparse.rows import Rows, as_rows
 from htl.translation import NCOS, Dissimilarity, Translator
-from htl.translation.dissimilarities import Affine, Plain
-from htl.translation.selection import information_gain, membership, most_informative
+from htl.translation.dissimilarities import FunctionDissimilarity
+from htl.translation.selection import information_gain, most_informative, one_hot
 
 
-@dataclass
-class Translated:
-    models: Tensor
-    """(tasks, ways, d), the first term of Eq. 6."""
-    prior: Tensor
-    """(tasks, ways), with a mean of 1."""
-    background: Tensor
-    """(d,)."""
+def class_model(translated: Tensor, labelled: Tensor, target_weight: float) -> Tensor:
+    """Dai et al., Eq. 6, normalised: the model p(y_t | theta_c) of each class.
+
+    Args:
+        translated: (tasks, 1, ways, d), the sum over y_s of p(y_t | y_s) p(y_s | c).
+        labelled: (tasks, episodes, ways, d), p(y_t | c) from the labelled target instances.
+        target_weight: The paper's lambda.
+
+    Returns:
+        (tasks, episodes, ways, d).
+    """
+    return dense(distributions(translated + target_weight * labelled))
+
+
+def instance_model(instances: Matrix) -> Matrix:
+    """Dai et al., Eq. 7: the model p(y_t | theta_x) of each row (..., d) is its counts' shares."""
+    return distributions(instances)
 
 
 @dataclass
 class LeastRisk(RowPredictor):
-    """Eq. 1: the class of least risk. The scores are the negated risks."""
+    """Dai et al., Eq. 1: predict the class of least risk. The scores are the negated risks."""
 
     models: Tensor
-    """(tasks, episodes, ways, d), Eq. 6."""
+    """(tasks, episodes, ways, d), from `class_model`."""
     prior: Tensor
+    """(tasks, ways), with a mean of 1."""
     background: Tensor
+    """(d,), the distribution that KL smooths an instance toward."""
     dissimilarity: Dissimilarity
 
-    def scores_of(self, instances: Rows) -> Tensor:
-        instance_models = instances.map(distributions)  # Eq. 7
-        risk = self.dissimilarity(self.models.flatten(1, 2), instance_models, self.background)
-        risk = risk.unflatten(-1, self.models.shape[1:3]).transpose(1, 2)
-        if (self.prior == 1).all():
-            return -risk
-        # Eq. 4 multiplies by the prior, which favours a class under NCOS and hurts it under KL.
-        # Here it shrinks the risk's distance from its minimum, which always favours the class.
-        excess, prior = risk - self.dissimilarity.minimum, self.prior[:, None, None, :]
-        return -(risk + excess * (prior ** -excess.sign() - 1))
+    def risk(self, instances: Rows) -> Tensor:
+        """Dai et al., Eq. 5: R(c, x) = Delta(theta_c, theta_x), (tasks, episodes, m, ways)."""
+        classes = self.models.flatten(1, 2)
+        risk = self.dissimilarity(classes, instances.map(instance_model), self.background)
+        return risk.unflatten(-1, self.models.shape[1:3]).transpose(1, 2)
 
-    def margins_of(self, instances: Rows) -> Tensor:
-        if not isinstance(self.dissimilarity, Affine) or (self.prior != 1).any():
-            return super().margins_of(instances)
-        return self.dissimilarity.gaps(self.models, instances.map(distributions), self.background)
+    def with_prior(self, risk: Tensor) -> Tensor:
+        """Dai et al., Eq. 4, changed so that a larger prior always favours its class.
+
+        The paper multiplies by the prior, which favours a class under NCOS and hurts it under KL.
+        Here it divides the risk's distance from its minimum. A uniform prior changes nothing.
+        """
+        excess, prior = risk - self.dissimilarity.minimum, self.prior[:, None, None, :]
+        return risk + excess * torch.where(excess > 0, 1 / prior - 1, prior - 1)
+
+    def scores(self, instances: Matrix | Rows) -> Tensor:
+        return -self.with_prior(self.risk(as_rows(instances)))
+
+
+@dataclass
+class TranslatedSource:
+    """What TLRisk knows of its tasks before it sees a target label."""
+
+    translated: Tensor
+    """(tasks, ways, d), the first term of Eq. 6."""
+    prior: Tensor
+    background: Tensor
 
 
 @dataclass(kw_only=True)
-class TLRisk(Method[Translated]):
-    """The paper's Algorithm 1: translate each class's source words, and add its target labels."""
+class TLRisk(Method[TranslatedSource]):
+    """Dai et al., Algorithm 1: translate each class's source words, and add its target labels.
+
+    Args:
+        dissimilarity: `KL`, `NCOS` or `NPCC`; or a function from dense class models (tasks, n, d)
+            and instance models (tasks, m, d) to (tasks, m, n).
+        target_weight: The paper's lambda, the weight of the labelled target instances.
+        words_per_class: A task keeps this many source words for each of its classes, chosen by
+            information gain. None keeps all.
+        images_per_word: The paper's K, the most bridge rows that translate one source word.
+        prior: Relative weights by class name. A class that is not named has 1.
+        bridge: The bridge rows of a task: those ``relevant`` to its classes, or ``all``.
+        seed: For drawing the rows of ``images_per_word``.
+
+    Example:
+        >>> from htl import Protocol, evaluate
+        >>> from htl.testing import example_problem
+        >>> evaluate(TLRisk(), *example_problem(), Protocol(shots=0)).accuracy > 0.9
+        True
+    """
 
     dissimilarity: Dissimilarity | Callable[[Tensor, Tensor], Tensor] = field(default_factory=NCOS)
     target_weight: float = 1.0
-    """The paper's lambda."""
     words_per_class: int | None = 10
-    """A task keeps this many source words for each of its classes, by information gain."""
     images_per_word: int | None = None
-    """The paper's K."""
     prior: Mapping[str, float] | None = None
-    """Relative weights by class name; a class that is not named has 1."""
     bridge: Selection = "relevant"
     seed: int = 0
 
@@ -103,30 +143,38 @@ class TLRisk(Method[Translated]):
         return False
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        own = bridge_footprint(problem, ways, self.bridge, 16 * ways)
-        return super().footprint(problem, instances, ways) + own
+        bridge = bridge_footprint(problem, ways, self.bridge, 16 * ways)
+        return super().footprint(problem, instances, ways) + bridge
 
-    def prepare(self, problem: Problem, tasks: Tensor) -> Translated:
+    def prepare(self, problem: Problem, tasks: Tensor) -> TranslatedSource:
         problem.need_counts("tlrisk")
         source = problem.need_source()
         rows = problem.bridge_rows(tasks, self.bridge)
         translator = Translator(problem.need_bridge(), rows, self.images_per_word, self.seed)
-        words = self._class_words(source, len(problem.classes), tasks, translator)
+        words = self._source_words(source, len(problem.classes), tasks, translator)
         if not words.any():
             raise InputError("no word of the source documents has a translation in the bridge")
-        models = translator(words)
-        show_translations(problem, tasks, words, models)
+        translated = translator(words)
+        show_translations(problem, tasks, words, translated)
         background = problem.derived("background", lambda: _background(problem))
-        return Translated(models, self._prior(problem, tasks), background)
+        return TranslatedSource(translated, self._prior(problem, tasks), background)
 
-    def _class_words(
+    def fit(self, state: TranslatedSource, labelled: Labelled) -> Predictor:
+        translated = state.translated[:, None]
+        models = class_model(translated, _labelled_means(labelled, translated), self.target_weight)
+        delta = self.dissimilarity
+        if not isinstance(delta, Dissimilarity):
+            delta = FunctionDissimilarity(delta)
+        return LeastRisk(models, state.prior, state.background, delta)
+
+    def _source_words(
         self, source: Source, classes: int, tasks: Tensor, translator: Translator
     ) -> Tensor:
-        """p(y_s | c), (tasks, ways, h), over the words that are translated and selected."""
-        members = membership(source.labels, classes, source.documents.dtype)
-        everything = (source.documents.mT @ members).T[tasks]
-        words = everything * translator.translatable
-        total = everything.sum((1, 2))
+        """p(y_s | c), (tasks, ways, h), over the words that are translatable and selected."""
+        members = one_hot(source.labels, classes, source.documents.dtype)
+        all_words = (source.documents.mT @ members).T[tasks]
+        words = all_words * translator.translatable
+        total = all_words.sum((1, 2))
         if source.unbridged is not None:
             total = total + (source.unbridged @ members)[tasks].sum(1)
         monitor().measure("untranslated_share", 1 - words.sum((1, 2)) / total.clamp_min(1e-30))
@@ -145,32 +193,21 @@ class TLRisk(Method[Translated]):
         prior = torch.tensor(weights, dtype=problem.target.dtype, device=problem.device)[tasks]
         return prior / prior.mean(1, keepdim=True)
 
-    def fit(self, state: Translated, labelled: Labelled) -> Predictor:
-        models = self._class_models(state.models, labelled)
-        given = self.dissimilarity
-        dissimilarity = given if isinstance(given, Dissimilarity) else Plain(given)
-        return LeastRisk(models, state.prior, state.background, dissimilarity)
 
-    def _class_models(self, translated: Tensor, labelled: Labelled) -> Tensor:
-        """Eq. 6, normalised: (tasks, episodes, ways, d)."""
-        translated, episodes = translated[:, None], labelled.labels.shape[1]
-        if not (labelled.labels >= 0).any():
-            return dense(distributions(translated)).expand(-1, episodes, -1, -1)
-        # All normalising is done on the rows' weights, so that the models are written only once.
-        places = labelled.by_class()
-        sums = labelled.rows.each(row_sums).gather(1, places.clamp_min(0).flatten(1))
-        weights = reciprocal(sums.view_as(places)) * (places >= 0)
-        counts = weights.sign().sum(-1, keepdim=True)
-        totals = translated.sum(-1, keepdim=True) + self.target_weight * counts.sign()
-        weights = weights * (self.target_weight * reciprocal(counts * totals))
-        direct = labelled.rows.sums(places.clamp_min(0).flatten(1, 2), weights.flatten(1, 2))
-        return direct.unflatten(1, places.shape[1:3]).addcmul_(translated, reciprocal(totals))
+def _labelled_means(labelled: Labelled, like: Tensor) -> Tensor:
+    """p(y_t | c), (tasks, episodes, ways, d): the mean instance model, or 0 without labels."""
+    if not (labelled.labels >= 0).any():
+        return torch.zeros_like(like).expand(-1, labelled.labels.shape[1], -1, -1)
+    members = labelled.by_class().flatten(1, 2)
+    models = labelled.rows.map(instance_model)
+    sums = models.weighted_sums(members.clamp_min(0), (members >= 0).to(like.dtype))
+    return dense(distributions(sums)).unflatten(1, (-1, labelled.ways))
 
 
 def _background(problem: Problem) -> Tensor:
-    """The mean instance model, of the bridge where it holds target instances, with a floor."""
+    """The mean instance model (d,) with a floor: of the bridge, if that holds target instances."""
     bridge = problem.need_bridge()
     instances = bridge.target if holds_target_instances(bridge.kind) else problem.target
-    totals = row_sums(distributions(instances).mT)
+    totals = row_sums(instance_model(instances).mT)
     floored = dense(distributions(totals)).clamp_min(0.01 / len(totals))
     return floored / floored.sum()

@@ -20,19 +20,34 @@ from htl.factorization import (
     train,
 )
 from htl.factorization.fitting import Start
-from htl.models.estimators import SharesData
+from htl.models.estimators import AuxiliaryDataEstimator
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import check_integer, check_number
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CMF(TransformerMixin, SharesData):  # type: ignore[misc]
-    """Factorises X as ``U V^T``, and ``side``, which has the same columns, as ``W V^T``."""
+class CMF(TransformerMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
+    """Factorises X as ``U V^T``, and ``side``, which has the same columns, as ``W V^T``.
+
+    Args:
+        rank: The number of latent factors.
+        side: (k, h), a second matrix that shares V; dense or sparse, as X (n, h) may be.
+        tradeoff: The weight of X's loss. That of ``side`` has the rest.
+        penalty: The weight of each factor's squared Frobenius norm.
+        loss: A module that returns the loss entry by entry.
+        solver, start, tolerance, seed: As for `htl.factorization.make_cmf`.
+        max_iterations: The limit on iterations.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+    Example:
+        >>> cmf = CMF(rank=2, side=torch.rand(9, 5)).fit(torch.rand(20, 5))
+        >>> cmf.components_.shape, cmf.transform(torch.rand(3, 5)).shape
+        ((2, 5), (3, 2))
+    """
 
     rank: int = 20
     side: Any = None
     tradeoff: float = 0.85
-    """The weight of X's loss, where that of ``side`` has the rest."""
     penalty: float = 1.0
     loss: nn.Module = field(default_factory=Squared)
     solver: Solver[Any] | None = None
@@ -63,7 +78,7 @@ class CMF(TransformerMixin, SharesData):  # type: ignore[misc]
         return module.model, [row["objective"] for row in module.history]
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Sets ``components_`` (V^T), ``embedding_`` (U) and ``objectives_``, by iteration."""
+        """Sets ``components_`` (V^T), ``embedding_`` (U) and ``objectives_`` (by iteration)."""
         model, self.objectives_ = self._fitted(X, None)
         self.components_ = model.entries("V")[0].T.cpu().numpy()
         self.embedding_ = model.entries("U")[0].cpu().numpy()
@@ -71,7 +86,7 @@ class CMF(TransformerMixin, SharesData):  # type: ignore[misc]
         return self
 
     def transform(self, X: Any) -> NDArray[Any]:
-        """U for new rows, with V fixed."""
+        """U (n, rank) for new rows X (n, h), with V fixed."""
         check_is_fitted(self, "components_")
         model, _ = self._fitted(X, torch.from_numpy(self.components_.T)[None])
         return model.entries("U")[0].cpu().numpy()

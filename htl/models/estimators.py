@@ -1,12 +1,9 @@
-"""The methods with scikit-learn's conventions, on tensors, arrays and SciPy sparse matrices.
+"""The methods with scikit-learn's conventions, on tensors, arrays and SciPy sparse matrices."""
 
-Each takes its method's settings, and the auxiliary data, as parameters: that data is the same in
-every fold of a cross-validation, and must not be split with X.
-"""
-
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -39,13 +36,15 @@ def _labels(name: str, values: Any) -> NDArray[Any]:
 
 
 def _column_names(X: Any) -> list[Any]:
-    """A data frame's, and none for an array."""
+    """The column names of a data frame, and none for an array."""
     return [] if isinstance(X, Sparse) else list(getattr(X, "columns", ()))
 
 
-class SharesData(BaseEstimator):  # type: ignore[misc]
+class AuxiliaryDataEstimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose parameters include large matrices, which may be sparse."""
+
     def __sklearn_clone__(self) -> Self:
-        """Shares the data: it is never changed, and torch cannot copy a CSR tensor."""
+        """Clones share the matrices: they are never changed, and torch cannot copy a CSR tensor."""
         settings = self.get_params(deep=False).items()
         return type(self)(**{k: copy(v) if isinstance(v, dict) else v for k, v in settings})
 
@@ -56,91 +55,123 @@ class SharesData(BaseEstimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(ClassifierMixin, TransformerMixin, SharesData):  # type: ignore[misc]
+class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
+    """A classifier and transformer that holds a method, as ``method_`` once it is fitted.
+
+    It takes the method's settings, and the auxiliary data below. That data is a parameter because
+    it is the same in every fold of a cross-validation, and must not be split with X.
+
+    Args:
+        bridge_target: (l, d), the bridge in X's space: HTLIC's Z.
+        bridge_source: (l, h), the same rows in the source's space: HTLIC's T.
+        bridge_labels: (l,), for `SearchImage`, and to keep other methods to their classes' rows.
+        bridge_kind: See `Bridge`.
+        source: (n, h), labelled documents.
+        source_labels: (n,), with the same classes as y.
+        corpus: (k, h), unlabelled documents: HTLIC's F.
+        scaling: By default ``sqrt``, or ``unit`` where there are negative values.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+    Example:
+        >>> X, y, words = np.eye(2), ["cat", "dog"], np.array([[3, 0, 1], [0, 2, 1]])
+        >>> bridge = {"bridge_target": X, "bridge_source": words}
+        >>> TLRisk(**bridge, source=words, source_labels=y).fit().predict(X).tolist()
+        ['cat', 'dog']
+        >>> HTLIC(**bridge, corpus=words, rank=1).fit(X, y).transform(X).shape
+        (2, 1)
+    """
+
     bridge_target: Any = None
-    """(l, d), the bridge in X's space: HTLIC's Z."""
     bridge_source: Any = None
-    """(l, h), the same rows in the source's space: HTLIC's T."""
     bridge_labels: Any = None
-    """(l,), for `SearchImage`, and to keep other methods to the rows of their classes."""
     bridge_kind: BridgeKind = "paired"
     source: Any = None
-    """(n, h), labelled documents."""
     source_labels: Any = None
     corpus: Any = None
-    """(k, h), unlabelled documents: HTLIC's F."""
     scaling: Scaling | None = None
-    """By default ``sqrt``, or ``unit`` where there are negative values."""
     device: str | torch.device = "auto"
 
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    method_class: ClassVar[Any]
 
-    def __post_init__(self) -> None:
-        """Settings are checked by `fit`, as scikit-learn asks."""
+    if TYPE_CHECKING:
+
+        def __init__(self, **parameters: Any) -> None: ...
+
+    def __init_subclass__(cls, method: Any = None, **kwargs: Any) -> None:
+        """Make the method's settings parameters too, as scikit-learn reads them from __init__."""
+        super().__init_subclass__(**kwargs)
+        if method is not None:
+            cls.method_class, cls.__doc__ = method, f"{cls.__doc__}\n\n{Estimator.__doc__}"
+            for setting in fields(method):
+                cls.__annotations__[setting.name] = setting.type
+                setattr(cls, setting.name, copy(setting))
+            dataclass(cls, kw_only=True, eq=False, repr=False)
 
     def _method(self) -> Method[Any]:
-        kind: Any = next(c for c in type(self).__mro__ if c.__module__.startswith("htl.methods"))
-        settings = {field.name: getattr(self, field.name) for field in fields(kind)}
+        settings = {each.name: getattr(self, each.name) for each in fields(self.method_class)}
         if "bridge" in settings and self.bridge_labels is None:
             settings["bridge"] = "all"
-        return kind(**settings)
+        return self.method_class(**settings)
 
     def _given(self, name: str) -> Any:
         if getattr(self, name) is None:
             raise InputError(f"{type(self).__name__} needs the parameter {name}")
         return getattr(self, name)
 
-    def _problem(self, method: Method[Any], target: Matrix | None, classes: list[Any]) -> Problem:
+    def _problem(self, target: Matrix | None, classes: list[Any]) -> Problem:
         def matrix(name: str) -> Matrix:
             return to_matrix(name, self._given(name)).to(self.device_)
 
-        bridge = source = None
-        if "bridge" in method.roles:
-            bridge = Bridge(matrix("bridge_target"), matrix("bridge_source"), self.bridge_kind)
+        roles, bridge, source, matches = self.method_.roles, None, None, None
+        if "bridge" in roles:
             if self.bridge_labels is not None:
-                found = _labels("bridge_labels", self.bridge_labels).tolist()
-                bridge.matches = label_matches(found, classes).to(self.device_)
-        if "source" in method.roles:
-            found = _labels("source_labels", self._given("source_labels")).tolist()
-            source = Source(
-                matrix("source"), class_positions("source_labels", found, classes).to(self.device_)
-            )
-        corpus = matrix("corpus") if "corpus" in method.roles else None
+                labels = _labels("bridge_labels", self.bridge_labels).tolist()
+                matches = label_matches(labels, classes).to(self.device_)
+            sides = matrix("bridge_target"), matrix("bridge_source")
+            bridge = Bridge(*sides, self.bridge_kind, matches)
+        if "source" in roles:
+            labels = _labels("source_labels", self._given("source_labels")).tolist()
+            indices = class_positions("source_labels", labels, classes)
+            source = Source(matrix("source"), indices.to(self.device_))
+        corpus = matrix("corpus") if "corpus" in roles else None
         target = matrix("bridge_target") if target is None else target.to(self.device_)
         scaling = self.scaling or default_scaling(target, bridge.target if bridge else None)
         return Problem(tuple(map(str, classes)), target, bridge, source, corpus, scaling)
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
-        """Without y, a method with a source still classifies, and the others still `transform`."""
-        method, self.device_ = self._method(), choose_device(self.device)
+        """Learn from the auxiliary data, and from instances X (n, d) with their labels y (n,).
+
+        Without y, a method with a source can still classify, and the others can `transform`.
+        """
+        self.method_, self.device_ = self._method(), choose_device(self.device)
         target = None if X is None else to_matrix("X", X)
-        named = [self.source_labels] if "source" in method.roles else []
-        known = next((each for each in [y, *named, self.bridge_labels] if each is not None), None)
-        # Where nothing names the classes, the label-free work is that for two.
+        named = [
+            y,
+            self.source_labels if "source" in self.method_.roles else None,
+            self.bridge_labels,
+        ]
+        known = next((labels for labels in named if labels is not None), None)
+        # Where nothing names the classes, `prepare` is run as for two.
         classes = np.arange(2) if known is None else np.unique(_labels("y", known))
-        problem = self._problem(method, target, classes.tolist())
-        self.n_features_in_, self._accept = problem.target.shape[1], GivenFeatures.of(problem)
-        self._columns = _column_names(X)
-        labels = torch.full(problem.target.shape[:1], -1, device=self.device_)
+        problem = self._problem(target, classes.tolist())
+        count, self.n_features_in_ = problem.target.shape
+        self._featurizer, self._columns = GivenFeatures.of(problem), _column_names(X)
+        labels = torch.full((count,), -1, device=self.device_)
         if y is not None:
-            labels = class_positions("y", _labels("y", y).tolist(), classes.tolist()).to(
-                self.device_
-            )
-            if len(labels) != problem.target.shape[0]:
-                raise InputError(
-                    f"y has {len(labels)} labels, and X {problem.target.shape[0]} rows"
-                )
+            labels = class_positions("y", _labels("y", y).tolist(), classes.tolist())
+            if len(labels) != count:
+                raise InputError(f"y has {len(labels)} labels, and X {count} rows")
         with torch.no_grad():
-            self.state_ = prepare_one(method, problem)
+            self.state_ = prepare_one(self.method_, problem)
         self.classes_, self.predictor_ = classes, None
-        if y is not None or not method.needs_labels:
-            self.predictor_ = fit_one(method, problem, labels, self.state_)
+        if y is not None or not self.method_.needs_labels:
+            self.predictor_ = fit_one(self.method_, problem, labels.to(self.device_), self.state_)
         return self
 
-    def _apply(self, function: Any, X: Any) -> NDArray[Any]:
+    def _apply(self, function: Callable[[Matrix], Tensor], X: Any) -> NDArray[Any]:
         if self._columns and _column_names(X) not in ([], self._columns):
             raise InputError("X has other columns than in fit, or has them in another order")
-        matrix = self._accept(to_matrix("X", X), self.device_)
+        matrix = self._featurizer(to_matrix("X", X), self.device_)
         return in_batches(function, matrix, len(self.classes_) ** 2).cpu().numpy()
 
     def _scores(self, X: Any) -> NDArray[Any]:
@@ -150,16 +181,17 @@ class Estimator(ClassifierMixin, TransformerMixin, SharesData):  # type: ignore[
         return self._apply(self.predictor_.scores, X)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
-        """(n, classes); or for two classes (n,), positive for the second."""
+        """The scores (n, classes) of X (n, d); or for two classes (n,), positive for the second."""
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: Any) -> NDArray[Any]:
-        positions = self._scores(X).argmax(1)
-        return self.classes_[positions]
+        """The classes (n,) of X (n, d)."""
+        indices = self._scores(X).argmax(1)
+        return self.classes_[indices]
 
     def transform(self, X: Any) -> NDArray[Any]:
-        """The learned representation, such as HTLIC's x U; or where there is none, the scores."""
+        """The learned features (n, k) of X (n, d), such as x U; or for TLRisk, its scores."""
         check_is_fitted(self, "state_")
         if isinstance(self.state_, Encoder):
             return self._apply(lambda rows: dense(self.state_(rows)), X)
@@ -168,51 +200,41 @@ class Estimator(ClassifierMixin, TransformerMixin, SharesData):  # type: ignore[
         return self._scores(X)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Orig(Estimator, methods.Orig):
-    __doc__ = methods.Orig.__doc__
+class Orig(Estimator, method=methods.Orig):
+    """`htl.methods.Orig` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class PCA(Estimator, methods.PCA):
-    __doc__ = methods.PCA.__doc__
+class PCA(Estimator, method=methods.PCA):
+    """`htl.methods.PCA` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Tag(Estimator, methods.Tag):
-    __doc__ = methods.Tag.__doc__
+class Tag(Estimator, method=methods.Tag):
+    """`htl.methods.Tag` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SearchImage(Estimator, methods.SearchImage):
-    __doc__ = methods.SearchImage.__doc__
+class SearchImage(Estimator, method=methods.SearchImage):
+    """`htl.methods.SearchImage` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class CCA(Estimator, methods.CCA):
-    __doc__ = methods.CCA.__doc__
+class CCA(Estimator, method=methods.CCA):
+    """`htl.methods.CCA` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class APLSA(Estimator, methods.APLSA):
-    __doc__ = methods.APLSA.__doc__
+class APLSA(Estimator, method=methods.APLSA):
+    """`htl.methods.APLSA` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class TLRisk(Estimator, methods.TLRisk):
-    __doc__ = methods.TLRisk.__doc__
+class TLRisk(Estimator, method=methods.TLRisk):
+    """`htl.methods.TLRisk` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class HTLIC(Estimator, methods.HTLIC):
-    __doc__ = methods.HTLIC.__doc__
+class HTLIC(Estimator, method=methods.HTLIC):
+    """`htl.methods.HTLIC` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class TLRiskPlus(Estimator, methods.TLRiskPlus):
-    __doc__ = methods.TLRiskPlus.__doc__
+class TLRiskPlus(Estimator, method=methods.TLRiskPlus):
+    """`htl.methods.TLRiskPlus` as an estimator. Its settings are documented there."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class HTLICPlus(Estimator, methods.HTLICPlus):
-    __doc__ = methods.HTLICPlus.__doc__
+class HTLICPlus(Estimator, method=methods.HTLICPlus):
+    """`htl.methods.HTLICPlus` as an estimator. Its settings are documented there."""

@@ -114,4 +114,6 @@ def fit_model(
     if records.training is not None:
         labels[records.training :] = -1
     predictor = fit_one(method, problem, labels)
-    return Model(list(records.classes), extraction.featurizer(), predictor, device=problem.device)
+    return Model(
+        list(records.classes), extraction.featurizer(problem), predictor, device=problem.device
+    )

@@ -32,7 +32,7 @@ _KINDS: dict[str, Any] = {
     "dense_sift": sift.DenseSIFT,
     "encoded_svm": encoding.EncodedSVM,
     "encoder": encoding.Encoder,
-    "fused": base.Fused,
+    "fused": base.FusedPredictor,
     "fusion": fusion.Fusion,
     "given_features": featurizers.GivenFeatures,
     "histogram_featurizer": featurizers.HistogramFeaturizer,

@@ -1,4 +1,4 @@
-"""What a method may read: matrices on one device, in four roles, and no target labels."""
+"""The four roles as matrices on one device. They hold no target labels."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,7 +10,16 @@ from torch import Tensor
 
 from htl.problem.sampling import Sample
 from htl.runtime.errors import InputError, check_choice, listing
-from htl.sparse import Matrix, as_matrix, distributions, entrywise, pack, unit_rows, value_range
+from htl.sparse import (
+    Matrix,
+    as_matrix,
+    distributions,
+    entrywise,
+    pack,
+    take,
+    unit_rows,
+    value_range,
+)
 from htl.sparse.gram import Corpus, Gram, as_corpus
 
 BridgeKind = Literal["dictionary", "tagged_targets", "tagged_sources", "paired"]
@@ -18,20 +27,21 @@ Scaling = Literal["sqrt", "unit", "none"]
 Selection = Literal["relevant", "all"]
 Value = TypeVar("Value")
 _MOST_DERIVED = 24
+"""How many results `Problem.derived` keeps. The oldest is dropped first."""
 
 
 def scale(rows: Matrix, scaling: Scaling) -> Matrix:
-    """Instances as every SVM-based method sees them.
+    """Scale instances (..., d) for a classifier.
 
-    ``sqrt`` is the square root of the L1-normalised counts, and ``unit`` is length 1.
+    ``sqrt`` is the square root of the L1-normalised counts, ``unit`` is an L2 norm of 1, and
+    ``none`` leaves them as they are.
     """
     if scaling == "sqrt":
-        # A CPU's sqrt is several times slower where there are zeros.
-        return entrywise(distributions(rows), lambda shares: shares.rsqrt_().reciprocal_())
+        return entrywise(distributions(rows), torch.sqrt)
     return unit_rows(rows) if scaling == "unit" else rows
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bridge:
     """Co-occurrences of the two feature spaces, one to a row.
 
@@ -46,21 +56,34 @@ class Bridge:
     ``tagged_sources``  features     instance     p(y_t, x_s)
     ``paired``          instance     instance     p(x_t, x_s)
     ==================  ===========  ===========  ===========
+
+    Args:
+        target: (l, d), the rows in the target's feature space: HTLIC's Z.
+        source: (l, h), the same rows in the source's feature space.
+        kind: One of the four above.
+        matches: (classes, l), true where a row holds one of a class's keywords.
+        keywords: (h,), true for the source features that are part of a keyword.
+
+    Example:
+        >>> Bridge(target=torch.rand(1, 5), source=torch.tensor([[2.0, 0.0, 1.0]])).tags.tolist()
+        [[1.0, 0.0, 1.0]]
     """
 
     target: Matrix
-    """(l, d), HTLIC's Z."""
     source: Matrix
-    """(l, h), HTLIC's T."""
     kind: BridgeKind = "tagged_targets"
     matches: Tensor | None = None
-    """(classes, l), true where a row holds one of a class's keywords."""
     keywords: Tensor | None = None
-    """(h,), true for the source features that are part of a keyword."""
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, get_args(BridgeKind))
-        self.target, self.source = as_matrix(self.target), as_matrix(self.source)
+        vars(self).update(target=as_matrix(self.target), source=as_matrix(self.source))
+
+    @property
+    def tags(self) -> Matrix:
+        """HTLIC's T, (l, h): binary tags; or where the source side is documents, their weights."""
+        is_weighted = holds_source_instances(self.kind)
+        return self.source if is_weighted else entrywise(self.source, torch.sign)
 
 
 def holds_target_instances(kind: BridgeKind) -> bool:
@@ -71,48 +94,74 @@ def holds_source_instances(kind: BridgeKind) -> bool:
     return kind in ("tagged_sources", "paired")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Source:
-    """Labelled documents, TLRisk's L_s."""
+    """Labelled documents in the source's feature space: L_s in Dai et al.
+
+    Args:
+        documents: (n, h), over the bridge's source features.
+        labels: (n,), indices into `Problem.classes`.
+        unbridged: (n,), each document's weight on words that the bridge lacks.
+        shared: (n, d), the documents over the target's words, where both languages spell one alike.
+
+    Example:
+        >>> Source(torch.rand(4, 30), labels=torch.tensor([0, 1, 0, 1])).documents.shape
+        torch.Size([4, 30])
+    """
 
     documents: Matrix
-    """(n, h), over the bridge's source features."""
     labels: Tensor
-    """(n,), positions in `Problem.classes`."""
     unbridged: Tensor | None = None
-    """(n,), each document's weight on words that the bridge lacks."""
     shared: Matrix | None = None
-    """(n, d), the documents over the target's words, for those that both languages spell alike."""
 
     def __post_init__(self) -> None:
-        self.documents = as_matrix(self.documents)
-        self.shared = None if self.shared is None else as_matrix(self.shared)
+        shared = None if self.shared is None else as_matrix(self.shared)
+        vars(self).update(documents=as_matrix(self.documents), shared=shared)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Problem:
-    """The four roles. Matrices are dense, or sparse in any torch layout."""
+    """All that a method may read. Matrices are dense, or sparse in any torch layout.
+
+    A problem is frozen, because it keeps what methods derive from it. `dataclasses.replace` makes
+    a changed one.
+
+    Args:
+        classes: The classes' names.
+        target: (n, d), the instances to classify, without their labels.
+        bridge: Ties the target's d features to the source's h.
+        source: Labelled documents.
+        corpus: (k, h), unlabelled documents: HTLIC's F.
+        scaling: How instances are scaled for a classifier: ``sqrt``, ``unit`` or ``none``.
+        source_words: The names of the source features, for showing what was learned.
+        target_words: The names of the target features.
+        corpora: Further corpora by name.
+        sample: Which of its bridge rows a task gets. Set it with `sampled`.
+
+    Example:
+        >>> problem = Problem(("cat", "dog"), torch.rand(9, 5), corpus=torch.rand(20, 3))
+        >>> replace(problem, scaling="unit").target.shape
+        torch.Size([9, 5])
+    """
 
     classes: tuple[str, ...]
     target: Matrix
-    """(n, d), the instances to classify."""
     bridge: Bridge | None = None
     source: Source | None = None
     corpus: Corpus | None = None
-    """(k, h), unlabelled documents over the bridge's source features, HTLIC's F."""
     scaling: Scaling = "sqrt"
     source_words: Sequence[str] = ()
-    """The names of the source features, for showing what was learned."""
     target_words: Sequence[str] = ()
     corpora: Mapping[str, Corpus] = field(default_factory=dict)
-    """Further corpora by name."""
     sample: Sample = field(default_factory=Sample)
-    """Which of a task's bridge rows it gets. Set it with `sampled`."""
 
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, get_args(Scaling))
-        self.target = as_matrix(self.target)
-        self.corpus = None if self.corpus is None else as_corpus(self.corpus)
+        vars(self).update(
+            target=as_matrix(self.target),
+            corpus=None if self.corpus is None else as_corpus(self.corpus),
+            corpora={name: as_corpus(matrix) for name, matrix in self.corpora.items()},
+        )
         self._check("target", self.target)
         words = None
         if self.bridge is not None:
@@ -127,7 +176,6 @@ class Problem:
             self.check_labels("source.labels", self.source.labels, self.source.documents.shape[0])
         if self.corpus is not None:
             self._check("corpus", self.corpus, width=words)
-        self.corpora = {name: as_corpus(matrix) for name, matrix in self.corpora.items()}
         for name, matrix in self.corpora.items():
             self._check(f"corpora.{name}", matrix, width=words)
 
@@ -151,7 +199,7 @@ class Problem:
             raise InputError(f"{name} holds a negative value, which the scaling sqrt cannot take")
 
     def check_labels(self, name: str, labels: Tensor, count: int) -> None:
-        """Refuse labels that are not ``count`` positions in `classes`, with each class in use."""
+        """Refuse labels that are not ``count`` indices into `classes`, with each class in use."""
         if labels.shape != (count,) or labels.dtype != torch.int64:
             raise InputError(f"{name} must be an int64 tensor of the shape ({count},)")
         if labels.unique().tolist() != list(range(len(self.classes))):
@@ -162,6 +210,8 @@ class Problem:
         return self.target.device
 
     def to(self, device: torch.device) -> "Problem":
+        """A problem with all its matrices on the device."""
+
         def moved(part: Any) -> Any:
             if isinstance(part, Bridge | Source | Problem):
                 return replace(part, **{f.name: moved(getattr(part, f.name)) for f in fields(part)})
@@ -172,16 +222,18 @@ class Problem:
         return moved(self)
 
     def with_corpora(self, change: Callable[[Corpus], Corpus]) -> "Problem":
+        """A problem with the function applied to its corpus and to each further one."""
         corpus = None if self.corpus is None else change(self.corpus)
         return replace(self, corpus=corpus, corpora={k: change(v) for k, v in self.corpora.items()})
 
     def sampled(self, sample: Sample) -> "Problem":
+        """A problem with a random subset of the documents, and of each task's bridge rows."""
         if replace(sample, seed=0) == self.sample == Sample():
             return self
         return replace(self.with_corpora(sample.of_corpus), sample=sample)
 
     def derived(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Something computed from this problem alone, kept for later batches of tasks."""
+        """``compute()``, cached under the key. It may depend on nothing else but this problem."""
         kept = vars(self).setdefault("_derived", {})
         if key not in kept:
             if len(kept) >= _MOST_DERIVED:
@@ -190,6 +242,7 @@ class Problem:
         return kept[key]
 
     def need_counts(self, method: str) -> None:
+        """Refuse negative values, on behalf of a method that reads features as probabilities."""
         bridge = self.need_bridge()
         matrices = [
             self.target,
@@ -204,6 +257,7 @@ class Problem:
             )
 
     def need_source(self) -> Source:
+        """The source, or an `InputError` if there is none."""
         if self.source is None:
             raise InputError(
                 "this method reads labelled source documents, and the problem has none"
@@ -211,9 +265,14 @@ class Problem:
         return self.source
 
     def need_bridge(self) -> Bridge:
+        """The bridge, or an `InputError` if there is none."""
         if self.bridge is None:
             raise InputError("this method reads a bridge, and the problem has none")
         return self.bridge
+
+    def scaled_bridge(self, rows: Tensor) -> Matrix:
+        """HTLIC's Z, (tasks, l, d): each task's bridge rows, scaled as the target instances are."""
+        return take(scale(self.need_bridge().target, self.scaling), rows)
 
     def class_matches(self, tasks: Tensor) -> Tensor:
         """(tasks, ways, l), true where a bridge row holds a keyword of a task's class."""
@@ -231,7 +290,7 @@ class Problem:
         return matches[tasks]
 
     def bridge_rows(self, tasks: Tensor, selection: Selection) -> Tensor:
-        """Each task's bridge rows (tasks, most), padded with -1; or (1, l) when all share all."""
+        """Each task's bridge rows (tasks, n), padded with -1; or (1, l) for ``all``."""
         if selection == "all":
             height = self.need_bridge().target.shape[0]
             wanted = torch.ones(1, height, dtype=torch.bool, device=self.device)

@@ -1,4 +1,4 @@
-"""Less data than there is, drawn at random: the axes of Zhu et al., Figure 3c to 3e."""
+"""Random subsets of the corpus and the bridge: the axes of Zhu et al., Figure 3c to 3e."""
 
 from dataclasses import dataclass
 
@@ -13,14 +13,22 @@ from htl.sparse.gram import Corpus, documents_of
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """A larger sample holds every smaller one of the same seed. More than there is means all."""
+    """How much of the auxiliary data to use. Under one seed, a sample holds every smaller one.
+
+    Args:
+        documents: The most documents of each corpus. None keeps all.
+        bridge_rows: The most bridge rows for each task.
+        irrelevant: The share of a task's bridge rows to replace by rows of none of its classes.
+        seed: For the draws.
+
+    Example:
+        >>> Sample(documents=3).of_corpus(torch.ones(10, 4)).shape
+        torch.Size([3, 4])
+    """
 
     documents: int | None = None
-    """Documents of the corpus."""
     bridge_rows: int | None = None
-    """Bridge rows for each task."""
     irrelevant: float = 0.0
-    """The share of a task's bridge rows to replace by rows that match none of its classes."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -31,25 +39,26 @@ class Sample:
         check_seed(self.seed)
 
     def of_corpus(self, corpus: Corpus) -> Corpus:
+        """The sampled rows of a corpus (k, h), in their order."""
         if self.documents is None or self.documents >= corpus.shape[0]:
             return corpus
-        lots = uniform(corpus.shape[:1], self.seed, "documents", device=corpus.device)
-        return take(documents_of(corpus), lots.argsort()[: self.documents].sort().values)
+        random_keys = uniform(corpus.shape[:1], self.seed, "documents", device=corpus.device)
+        return take(documents_of(corpus), random_keys.argsort()[: self.documents].sort().values)
 
     def of_bridge(self, relevant: Tensor) -> Tensor:
-        """From the rows that each task would use, (tasks, l), to the rows that it does use."""
+        """From a mask (tasks, l) of each task's relevant rows to the mask of its sample."""
         if self.bridge_rows is None and not self.irrelevant:
             return relevant
         total = relevant.sum(1, keepdim=True).clamp_max(self.bridge_rows or relevant.shape[1])
         if self.irrelevant:
-            # Short of irrelevant rows, the total gives way, so that the share stays as asked.
+            # With too few irrelevant rows, lower the total, so that the share stays as asked.
             total = total.minimum(((~relevant).sum(1, keepdim=True) / self.irrelevant).long())
             if not total.all():
                 raise InputError("sample.irrelevant needs bridge rows that a task does not use")
-        foreign = (total * self.irrelevant).round()
+        irrelevant = (total * self.irrelevant).round()
         order = uniform(relevant.shape[1:], self.seed, "bridge", device=relevant.device).argsort()
         shuffled = relevant[:, order]
         drawn = torch.where(
-            shuffled, shuffled.cumsum(1) <= total - foreign, (~shuffled).cumsum(1) <= foreign
+            shuffled, shuffled.cumsum(1) <= total - irrelevant, (~shuffled).cumsum(1) <= irrelevant
         )
         return drawn[:, order.argsort()]

@@ -29,13 +29,23 @@ def digest(key: object, convert: Callable[[Any], object] | None = None) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+FEATURE_CODE = (
+    "data/**/*.py",
+    "features/**/*.py",
+    "sparse/**/*.py",
+    "runtime/devices.py",
+    "runtime/tuning.py",
+)
+"""The source that a cached value can depend on. An edit elsewhere leaves the cache valid."""
+
+
 @cache
 def code_version(*packages: str) -> list[str]:
-    """Changes with the code that reads and extracts, or with the version of a named package."""
-    here, folders = Path(__file__).parents[1], ("data", "features", "runtime", "sparse")
-    files = sorted(file for folder in folders for file in (here / folder).rglob("*.py"))
-    own = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    return [own, *map(version, packages)]
+    """Changes with `FEATURE_CODE`, and with the version of each named package."""
+    root = Path(__file__).parents[1]
+    files = sorted(file for pattern in FEATURE_CODE for file in root.glob(pattern))
+    source = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return [source, *map(version, packages)]
 
 
 def _default_directory() -> Path:

@@ -33,20 +33,6 @@ def keep_temporaries() -> None:
     torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``rows @ weight.T + bias`` for large rows (n, d) and weight (k, d)."""
-    import torch
-    import torch.nn.functional as F
-
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if not has_avx512 or rows.is_cuda or rows.dtype != torch.float32 or not len(rows):
-        return F.linear(rows, weight, bias)
-    # A 1x1 convolution is the same product through oneDNN, which uses AVX-512 also on the
-    # processors where torch's BLAS does not.
-    pixels = rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
-    return F.conv2d(pixels, weight[:, :, None, None], bias)[0, :, :, 0].T
-
-
 def argmax(scores: Tensor) -> Tensor:
     """Along the last axis; the first wins a tie. On a CPU only NumPy's is vectorised."""
     import torch

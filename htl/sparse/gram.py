@@ -50,7 +50,7 @@ def documents_of(corpus: Corpus) -> Matrix:
     return corpus
 
 
-def column_energies(corpus: Corpus) -> Tensor:
+def squared_column_norms(corpus: Corpus) -> Tensor:
     """Each column's squared length. For a binary corpus, how many documents hold the tag."""
     return corpus.matrix.diagonal() if isinstance(corpus, Gram) else squared_lengths(corpus.mT)
 

@@ -1,8 +1,4 @@
-"""Each task's rows of one matrix, without a copy for each task.
-
-Tasks share most of their instances. So what is done row by row is done once, on the matrix, and
-rows are gathered only at the last moment, for a product.
-"""
+"""Each task's rows of one matrix, without a copy for each task."""
 
 from __future__ import annotations
 
@@ -13,32 +9,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.runtime.devices import block_budget, spans
-from htl.runtime.tuning import linear
-from htl.sparse.operations import Matrix, dense, take
+from htl.sparse.operations import Matrix, take
 
 
 @dataclass
 class Rows:
+    """A stack (tasks, m, d) that is stored as one matrix and each task's indices into it.
+
+    Tasks share most of their instances. So a function of single rows, such as a kernel, is applied
+    once to the matrix, and each task's rows are gathered only for a product.
+
+    Args:
+        matrix: (n, d), dense or sparse; or without an index, the stack (tasks, m, d) itself.
+        index: (tasks or 1, m), where -1 stands for a row of zeros.
+
+    Example:
+        >>> rows = Rows(torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([[0, 1], [1, 2]]))
+        >>> rows.map(torch.square).taken().tolist()
+        [[[1.0], [4.0]], [[4.0], [9.0]]]
+    """
+
     matrix: Matrix
-    """(n, d); or without an index, the stack (tasks, m, d) itself."""
     index: Tensor | None = None
-    """(tasks or 1, m), where -1 is a row of zeros."""
 
     @classmethod
     def of(cls, matrix: Matrix, index: Tensor) -> Rows:
-        """With only the rows that are used."""
-        is_used = torch.zeros(matrix.shape[0] + 1, dtype=torch.bool, device=index.device)
-        is_used[index] = True  # -1 marks the spare place at the end
-        used = is_used.nonzero()[:, 0]
-        rows = take(matrix, used.masked_fill(used == matrix.shape[0], -1))
-        return cls(rows, (is_used.cumsum(0) - 1)[index])
+        """``Rows(matrix, index)``, without the rows that no task uses."""
+        used, index = index.unique(return_inverse=True)
+        return cls(take(matrix, used), index)
 
     @property
     def height(self) -> int:
+        """m, the number of rows of each task."""
         return self.matrix.shape[-2] if self.index is None else self.index.shape[1]
 
     def taken(self) -> Matrix:
+        """The stack (tasks, m, d)."""
         return self.matrix if self.index is None else take(self.matrix, self.index)
 
     def map(self, function: Callable[[Matrix], Matrix]) -> Rows:
@@ -51,62 +57,32 @@ class Rows:
         return values if self.index is None else values[self.index] * (self.index >= 0)
 
     def __matmul__(self, weights: Tensor) -> Tensor:
-        """With (tasks or 1, d, k)."""
-        matrix, index = self.matrix, self.index
-        if index is None:
-            return matrix @ weights
-        if len(weights) == 1:
-            return dense(take(matrix @ weights[0], index))
-        index, (tasks, _, width) = index.expand(len(weights), -1), weights.shape
-        if self._shares_enough(width):
-            everything = matrix @ weights.transpose(0, 1).flatten(1)
-            owners = torch.arange(tasks, device=index.device)[:, None]
-            return dense(take(everything.view(-1, width), index * tasks + owners))
-        if not isinstance(matrix, Tensor) or matrix.is_cuda:
-            return self.taken() @ weights
-        # A few tasks' rows stay in a CPU's cache between the gathering and the product, which is
-        # fastest with the narrow side on the left.
-        products = weights.new_empty(tasks, width, self.height)
-        cost = self.height * matrix.shape[1]
-        for span in spans(tasks, cost, max(block_budget(index.device) // 2, 2 * cost)):
-            rows = F.embedding(index[span].clamp_min(0), matrix)
-            torch.bmm(weights[span].mT, rows.mT, out=products[span])
-        return (products.mul_(index[:, None] >= 0) if (index < 0).any() else products).mT
+        """The product (tasks, m, k) with weights (tasks or 1, d, k)."""
+        return self.taken() @ weights
 
-    def combined(self, coefficients: Tensor) -> Tensor:
-        """``taken().mT @ coefficients``, for coefficients (tasks, m, k)."""
-        (tasks, _, width), matrix, index = coefficients.shape, self.matrix, self.index
-        if index is None or not self._shares_enough(width):
-            return self.taken().mT @ coefficients
-        places = index.clamp_min(0)[:, None, :].expand(tasks, width, -1)
-        spread = coefficients.new_zeros(tasks, width, matrix.shape[0])
-        spread.scatter_add_(2, places, coefficients.mT * (index >= 0)[:, None, :])
-        if isinstance(matrix, Tensor):
-            return linear(spread.flatten(0, 1), matrix.T).unflatten(0, (tasks, width)).mT
-        return (matrix.mT @ spread.flatten(0, 1).T).T.unflatten(0, (tasks, width)).mT
-
-    def _shares_enough(self, width: int) -> bool:
-        """Whether a product with all of the matrix costs less than gathering each task's rows."""
-        return width * self.matrix.shape[0] <= 32 * self.height
-
-    def numbers(self, places: Tensor) -> Tensor:
-        """For places (tasks, ...) among each task's rows, the matrix's rows as `take` counts."""
-        flat = places.flatten(1)
+    def matrix_rows(self, indices: Tensor) -> Tensor:
+        """Convert indices (tasks, ...) among each task's rows to indices into `matrix`."""
+        flat = indices.flatten(1)
         if self.index is None:
-            tops = torch.arange(len(flat), device=flat.device)[:, None] * self.height
-            return (flat + tops).view_as(places)
-        return self.index.expand(len(flat), -1).gather(1, flat).view_as(places)
+            starts = torch.arange(len(flat), device=flat.device)[:, None] * self.height
+            return (flat + starts).view_as(indices)
+        return self.index.expand(len(flat), -1).gather(1, flat).view_as(indices)
 
-    def sums(self, places: Tensor, weights: Tensor) -> Tensor:
-        """Weighted sums (tasks, k, d) of a few rows each, from places and weights (tasks, k, n)."""
+    def weighted_sums(self, indices: Tensor, weights: Tensor) -> Tensor:
+        """k sums (tasks, k, d) of n rows each, from their indices and weights (tasks, k, n)."""
         if not isinstance(self.matrix, Tensor):
-            spread = weights.new_zeros(*places.shape[:2], self.height)
-            return self.combined(spread.scatter_add_(2, places, weights).mT).mT
-        numbers = self.numbers(places).flatten(0, 1)
-        found = F.embedding_bag(
-            numbers.clamp_min(0),
+            by_row = weights.new_zeros(*indices.shape[:2], self.height)
+            return (self.taken().mT @ by_row.scatter_add_(2, indices, weights).mT).mT
+        rows = self.matrix_rows(indices).flatten(0, 1)
+        sums = F.embedding_bag(
+            rows.clamp_min(0),
             self.matrix.flatten(end_dim=-2),
-            per_sample_weights=weights.flatten(0, 1) * (numbers >= 0),
+            per_sample_weights=weights.flatten(0, 1) * (rows >= 0),
             mode="sum",
         )
-        return found.unflatten(0, places.shape[:2])
+        return sums.unflatten(0, indices.shape[:2])
+
+
+def as_rows(instances: Matrix | Rows) -> Rows:
+    """`Rows` as they are, and a stack (tasks, m, d) as `Rows` without an index."""
+    return instances if isinstance(instances, Rows) else Rows(instances)

@@ -12,6 +12,7 @@ from htl.runtime.devices import block_budget, spans
 from htl.runtime.errors import InputError, check_number
 from htl.sparse import (
     Matrix,
+    dense,
     dense_rows,
     entrywise,
     reciprocal,
@@ -25,51 +26,45 @@ from htl.sparse.rows import Rows
 
 
 class Dissimilarity(ABC):
+    """The function Delta of Dai et al., Eq. 5. The class of least dissimilarity is predicted.
+
+    Example:
+        >>> class NegatedProduct(Dissimilarity):
+        ...     minimum = -1.0
+        ...
+        ...     def __call__(self, classes, instances, background):
+        ...         return -(instances @ classes.mT)
+    """
+
     minimum: ClassVar[float]
-    """The value for two equal models."""
+    """The least value that it can take. A class's prior is applied to the distance from this."""
 
     @abstractmethod
     def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
-        """The paper's Delta for every pair, (tasks, m, n).
+        """Compare every instance model with every class model.
 
         Args:
             classes: (tasks, n, d), rows that sum to 1, or to 0 for a class without evidence.
             instances: (tasks, m, d), dense or sparse, rows that sum to 1, or to 0 when empty.
             background: (d,), a positive distribution to smooth toward.
+
+        Returns:
+            (tasks, m, n).
         """
 
 
-class Affine(Dissimilarity):
-    """``biases - scales * (features(instance) @ class)``, plus a term of the instance alone."""
-
-    @abstractmethod
-    def features(self, instances: Matrix, background: Tensor) -> Matrix:
-        """Row by row."""
-
-    @abstractmethod
-    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For classes (..., d): the vectors to multiply by, and their scales and biases (...)."""
-
-    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
-        vectors, scales, biases = self.terms(classes, background)
-        products = instances.map(lambda rows: self.features(rows, background)) @ vectors.mT
-        return torch.addcmul(biases[:, None, :], products, scales[:, None, :], value=-1)
-
-    def gaps(self, pairs: Tensor, instances: Rows, background: Tensor) -> Tensor:
-        """For classes (tasks, n, 2, d): the second's value less the first's, (tasks, n, m)."""
-        vectors, scales, biases = self.terms(pairs, background)
-        # Two products and a difference, as a fused one would not give two equal classes a tie.
-        first, second = (vectors[:, :, side] * scales[:, :, side, None] for side in (0, 1))
-        features = instances.map(lambda rows: self.features(rows, background))
-        return (features @ first.sub_(second).mT).mT.add_(biases.diff())
-
-
 @dataclass(frozen=True)
-class KL(Affine):
-    """KL(class || instance), with the instance smoothed toward the background (Jelinek-Mercer).
+class KL(Dissimilarity):
+    """The Kullback-Leibler divergence KL(class || instance).
 
-    ``log((1 - s) x + s b) = log(b) + log(s) + log1p((1 - s) x / (s b))``. The last part is zero
-    wherever x is, so a sparse instance stays sparse. An empty instance becomes b itself.
+    Args:
+        smoothing: The weight s of the background b in an instance x (Jelinek-Mercer), which keeps
+            the divergence finite. An empty instance becomes b itself.
+
+    Example:
+        >>> classes, instances = torch.eye(2)[None], Rows(torch.tensor([[[1.0, 0.0]]]))
+        >>> KL(smoothing=0.1)(classes, instances, torch.tensor([0.5, 0.5]))
+        tensor([[[0.0513, 2.9957]]])
     """
 
     smoothing: float = 0.1
@@ -78,60 +73,63 @@ class KL(Affine):
     def __post_init__(self) -> None:
         check_number("smoothing", self.smoothing, 1e-9, 0.999)
 
-    def features(self, instances: Matrix, background: Tensor) -> Matrix:
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
+        # log((1 - s) x + s b) = log(b) + log(s) + log1p((1 - s) x / (s b)). The last term is zero
+        # wherever x is, so a sparse instance stays sparse.
         odds = (1 - self.smoothing) / (self.smoothing * background)
-        return entrywise(scale_columns(instances, odds), Tensor.log1p_)
-
-    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        divergence = (classes / background).clamp_min_(1e-30).log_().mul_(classes).sum(-1)
+        logs = instances.map(lambda x: entrywise(scale_columns(x, odds), torch.log1p))
+        log_smoothing = torch.xlogy(instances.each(row_sums), self.smoothing)
+        from_background = (classes * (classes / background).clamp_min(1e-30).log()).sum(-1)
         # A class without evidence must lose, so it gets the most that a divergence can be.
-        biases = torch.where(classes.sum(-1) > 0, divergence, -background.min().log())
-        return classes, torch.ones_like(biases), biases
+        from_background = from_background.where(classes.sum(-1) > 0, -background.min().log())
+        return from_background[:, None, :] - logs @ classes.mT - log_smoothing[..., None]
+
+
+@dataclass(frozen=True)
+class NCOS(Dissimilarity):
+    """The negated cosine. It is 0 for an empty instance.
+
+    Example:
+        >>> classes, instances = torch.eye(2)[None], Rows(torch.tensor([[[0.75, 0.25]]]))
+        >>> NCOS()(classes, instances, torch.tensor([0.5, 0.5]))
+        tensor([[[-0.9487, -0.3162]]])
+    """
+
+    minimum = -1.0
 
     def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
-        shrinkage = torch.xlogy(instances.each(row_sums), self.smoothing)
-        return super().__call__(classes, instances, background) - shrinkage[..., None]
+        return -(instances.map(unit_rows) @ dense(unit_rows(classes)).mT)
 
 
 @dataclass(frozen=True)
-class NCOS(Affine):
-    """The negated cosine. It is 0 for an empty instance."""
+class NPCC(Dissimilarity):
+    """The negated Pearson correlation coefficient. It is 0 for an empty or constant instance.
+
+    Example:
+        >>> classes, instances = torch.eye(2)[None], Rows(torch.tensor([[[0.75, 0.25]]]))
+        >>> NPCC()(classes, instances, torch.tensor([0.5, 0.5]))
+        tensor([[[-1.0000,  1.0000]]])
+    """
 
     minimum = -1.0
 
-    def features(self, instances: Matrix, background: Tensor) -> Matrix:
-        return unit_rows(instances)
-
-    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        scales = reciprocal(torch.linalg.vector_norm(classes, dim=-1))
-        return classes, scales, torch.zeros_like(scales)
-
-
-@dataclass(frozen=True)
-class NPCC(Affine):
-    """The negated Pearson correlation. It is 0 for an empty or constant instance."""
-
-    minimum = -1.0
-
-    def features(self, instances: Matrix, background: Tensor) -> Matrix:
-        return scale_rows(instances, _inverse_spread(instances))
-
-    def terms(self, classes: Tensor, background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(self, classes: Tensor, instances: Rows, background: Tensor) -> Tensor:
         # Centring one side is enough for a covariance, and keeps the instances sparse.
-        scales = _inverse_spread(classes)
-        return classes - classes.mean(-1, keepdim=True), scales, torch.zeros_like(scales)
+        centred = classes - classes.mean(-1, keepdim=True)
+        standardised = centred * _inverse_centred_norm(classes)[..., None]
+        return -(instances.map(lambda x: scale_rows(x, _inverse_centred_norm(x))) @ standardised.mT)
 
 
-def _inverse_spread(rows: Matrix) -> Tensor:
+def _inverse_centred_norm(rows: Matrix) -> Tensor:
     """1 / |row - mean(row)|, and 0 for a row that is constant up to rounding."""
     squares = squared_lengths(rows)
-    spread = squares - row_sums(rows).square() / rows.shape[-1]
-    return reciprocal(spread * (spread > 32 * torch.finfo(rows.dtype).eps * squares)).sqrt()
+    centred = squares - row_sums(rows).square() / rows.shape[-1]
+    return reciprocal(centred * (centred > 32 * torch.finfo(rows.dtype).eps * squares)).sqrt()
 
 
 @dataclass(frozen=True)
-class Plain(Dissimilarity):
-    """Any ``function(classes, instances)`` of dense tensors, with the shapes of `Dissimilarity`."""
+class FunctionDissimilarity(Dissimilarity):
+    """A user's ``function(classes, instances)`` of dense tensors, called on blocks of instances."""
 
     function: Callable[[Tensor, Tensor], Tensor]
     minimum = 0.0
@@ -146,7 +144,7 @@ class Plain(Dissimilarity):
                 )
             if not part.isfinite().all():
                 raise InputError(
-                    "the dissimilarity is not finite; instances and classes hold zeros"
+                    "the dissimilarity is not finite; it must allow for zeros in both arguments"
                 )
             parts.append(part)
         return torch.cat(parts, dim=1)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 
-def membership(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
-    """One-hot labels, with a row of zeros for -1."""
+def one_hot(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    """From labels (...) to (..., classes), with a row of zeros for -1."""
     return (labels[..., None] == torch.arange(classes, device=labels.device)).to(dtype)
 
 

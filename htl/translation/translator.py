@@ -6,7 +6,6 @@ from torch import Tensor
 from htl.problem import Bridge, holds_source_instances, holds_target_instances
 from htl.runtime.devices import uniform
 from htl.sparse import Matrix, Sparse, as_sparse, distributions, reciprocal, row_sums, take
-from htl.sparse.rows import Rows
 
 
 class Translator:
@@ -16,9 +15,16 @@ class Translator:
     p(y_s, y_t) is proportional to ``T.mT @ Z``. The translator is that, normalised over y_t.
 
     Args:
+        bridge: The co-occurrences of d target and h source features.
         rows: (tasks or 1, l), each task's bridge rows, padded with -1.
-        rows_per_word: the paper's K. A source word keeps at most this many of the task's rows,
-            drawn with ``seed``.
+        rows_per_word: The paper's K. A source word keeps at most this many of the task's rows.
+        seed: For drawing those rows.
+
+    Example:
+        >>> bridge = Bridge(torch.tensor([[3.0, 1.0], [0.0, 2.0]]), torch.eye(2))
+        >>> translator = Translator(bridge, rows=torch.tensor([[0, 1]]))
+        >>> translator(torch.tensor([[[1.0, 0.0]]])).tolist()  # the first source word
+        [[[0.75, 0.25]]]
     """
 
     def __init__(
@@ -29,12 +35,12 @@ class Translator:
             target = distributions(target)
         if holds_source_instances(bridge.kind):
             source = distributions(source)
-        self._target = Rows(target, rows)
+        self._target = take(target, rows)
         if rows_per_word is None:
-            self._source = Rows(source, rows)
+            self._source = take(source, rows)
         else:
-            self._source = Rows(_draw_per_word(as_sparse(source), rows, rows_per_word, seed))
-        self._marginal = self._source.combined(self._target.each(row_sums)[..., None]).mT
+            self._source = _draw_per_word(as_sparse(source), rows, rows_per_word, seed)
+        self._marginal = (self._source.mT @ row_sums(self._target)[..., None]).mT  # p(y_s)
 
     @property
     def translatable(self) -> Tensor:
@@ -42,15 +48,14 @@ class Translator:
         return self._marginal > 0
 
     def __call__(self, words: Tensor) -> Tensor:
-        """Sum over y_s of p(y_t | y_s) words[y_s]: from (tasks, n, h) to (tasks, n, d)."""
-        by_row = self._source @ (words * reciprocal(self._marginal)).mT
-        return self._target.combined(by_row).mT
+        """The sum over y_s of p(y_t | y_s) words[y_s]: from (tasks, n, h) to (tasks, n, d)."""
+        return (self._target.mT @ (self._source @ (words * reciprocal(self._marginal)).mT)).mT
 
 
 def _draw_per_word(source: Sparse, rows: Tensor, count: int, seed: int) -> Matrix:
     """``take(source, rows)`` with all but ``count`` random entries of each column set to zero."""
-    lots = uniform((len(source.values),), seed, "rows per word", device=source.device)
+    random_keys = uniform((len(source.values),), seed, "rows per word", device=source.device)
     by_word = as_sparse(take(source, rows)).mT
-    lots_by_word = as_sparse(take(source.with_values(lots), rows)).mT.values
-    place = torch.argsort(torch.argsort(by_word.rows + lots_by_word, stable=True))
-    return by_word.with_values(by_word.values * (place - by_word.offsets[by_word.rows] < count)).mT
+    keys_by_word = as_sparse(take(source.with_values(random_keys), rows)).mT.values
+    ranks = torch.argsort(torch.argsort(by_word.rows + keys_by_word, stable=True))
+    return by_word.with_values(by_word.values * (ranks - by_word.offsets[by_word.rows] < count)).mT

@@ -12,7 +12,7 @@ import torch
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from htl.app.components import build_components, resolve
+from htl.app.components import build_components
 from htl.app.main import main
 from htl.app.run import job, loading
 from htl.app.runs import read_runs
@@ -37,7 +37,7 @@ def composed(*overrides):
 
 def components(*overrides):
     config = composed(*overrides)
-    return build_components(resolve(OmegaConf.masked_copy(config, list(config.keys() - {"hydra"}))))
+    return build_components(OmegaConf.masked_copy(config, list(config.keys() - {"hydra"})))
 
 
 def test_folders_are_named_by_what_varied(htl, toy_folder):

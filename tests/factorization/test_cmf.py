@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from htl import InputError
 from htl.factorization import ConjugateGradient, Exact, Squared, entrywise
-from htl.factorization.losses import shortcut_of
+from htl.factorization.losses import declared_shortcut
 from htl.factorization.quadratic import SpannedFactor
 from htl.factorization.training import train
 from htl.methods import HTLIC
@@ -176,8 +176,8 @@ def test_edge_cases_with_empty_rows_stay_finite(solver, start, dtype, settings):
 
 
 def test_a_subclass_that_overrides_forward_loses_the_shortcut():
-    assert shortcut_of(type("Renamed", (Squared,), {})()) is not None
-    assert shortcut_of(ByHand()) is None
+    assert declared_shortcut(type("Renamed", (Squared,), {})()) is not None
+    assert declared_shortcut(ByHand()) is None
     with pytest.raises(InputError, match="solver=exact needs the squared loss"):
         fit(loss=ByHand(), solver=Exact())
 

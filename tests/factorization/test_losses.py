@@ -8,7 +8,6 @@ from torch.testing import assert_close
 from htl import InputError
 from htl.factorization import Huber, Logistic, Poisson, Relation, Squared, entrywise, losses
 from htl.factorization.entrywise import RelationLoss
-from htl.sparse import Sparse
 from htl.testing import check_loss
 
 from helpers import LOSSES, counts
@@ -21,6 +20,11 @@ EVERY_LOSS = pytest.mark.parametrize(
 @EVERY_LOSS
 def test_every_loss_passes_the_public_check(loss):
     check_loss(loss)
+
+
+def loss_term(matrix, loss, zeros, of_rows, factors):
+    relation = Relation("M", "A", "B", matrix, loss=loss, zeros=zeros)
+    return RelationLoss(relation, relation.operator.entries, of_rows, factors[of_rows])
 
 
 def variant(base, **members):
@@ -78,9 +82,7 @@ def test_pieces_and_shortcuts_equal_the_whole_sum(loss, zeros, sparse, of_rows, 
     prediction = factors[0] @ factors[1].mT
     weights = torch.where(matrix == 0, zeros, matrix)
     expected = (weights * loss(prediction, matrix.expand_as(prediction))).sum((1, 2))
-    term = RelationLoss(
-        Sparse.from_tensor(matrix) if sparse else matrix, loss, zeros, of_rows, factors[of_rows]
-    )
+    term = loss_term(matrix.to_sparse() if sparse else matrix, loss, zeros, of_rows, factors)
     assert_close(term(x.detach()), expected)
     assert_close(
         term.with_gradient(x.detach()), (expected, *torch.autograd.grad(expected.sum(), x))
@@ -90,7 +92,7 @@ def test_pieces_and_shortcuts_equal_the_whole_sum(loss, zeros, sparse, of_rows, 
 @pytest.mark.parametrize("of_rows", [True, False])
 def test_minibatches_are_unbiased(of_rows):
     factors = [counts(1, n, 2, density=1, seed=n) / 4 for n in (40, 7)]
-    term = RelationLoss(Sparse.from_tensor(counts(40, 7)), Huber(), 1, of_rows, factors[of_rows])
+    term = loss_term(counts(40, 7).to_sparse(), Huber(), 1, of_rows, factors)
     x = factors[not of_rows]
     estimates = torch.stack([term.minibatch(20, seed).with_gradient(x)[1] for seed in range(300)])
     gradient = term.with_gradient(x)[1]

@@ -64,16 +64,27 @@ def test_a_larger_prior_favours_its_class(dissimilarity):
 
 @pytest.mark.parametrize("dissimilarity", [KL(), NCOS(), NPCC()])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_margins_are_the_scores_difference_and_equal_classes_tie(dissimilarity, sparse):
+def test_equal_classes_tie(dissimilarity, sparse):
     target = small_problem(sparse=sparse)[0].target
-    models = distributions(counts(2, 3, 2, 14))
-    models[0, 0, 1], models[1, 1, 0] = models[0, 0, 0], 0
+    models = distributions(counts(2, 3, 1, 14)).expand(-1, -1, 2, -1)
     background = distributions(counts(14, density=1))
     predictor = LeastRisk(models, torch.ones(2, 2), background, dissimilarity)
-    rows = Rows.of(target, torch.tensor([[0, 5, 9, -1], [3, 5, 40, 41]]))
-    scores, margins = predictor.scores_of(rows), predictor.margins_of(rows)
-    assert_close(margins, scores[..., 0] - scores[..., 1])
-    assert not margins[0, 0].any()
+    scores = predictor.scores(Rows.of(target, torch.tensor([[0, 5, 9, -1], [3, 5, 40, 41]])))
+    assert torch.equal(scores[..., 0], scores[..., 1])
+
+
+@pytest.mark.parametrize("base", [KL, NCOS, NPCC])
+@pytest.mark.parametrize("ways", [2, 3])
+def test_a_subclass_of_a_dissimilarity_is_what_runs(base, ways, toy):
+    class Negated(base):
+        def __call__(self, *arguments):
+            return -super().__call__(*arguments)
+
+    plain, negated = (
+        evaluate(TLRisk(dissimilarity=kind()), *toy, Protocol(ways=ways)).accuracy
+        for kind in (base, Negated)
+    )
+    assert negated < 0.5 / (ways - 1) < 0.7 < plain
 
 
 def test_an_unknown_class_in_the_prior_is_refused():
@@ -88,7 +99,7 @@ def test_all_classes_without_any_target_label(toy):
 def test_the_untranslated_share_is_reported():
     problem, _ = small_problem()
     totals = dense(problem.source.documents).sum(1)
-    problem.source = replace(problem.source, unbridged=totals / 3)
+    problem = replace(problem, source=replace(problem.source, unbridged=totals / 3))
     listener, shares = Monitor(), {}
     listener.measure = shares.__setitem__
     with listener.listening():

@@ -13,13 +13,11 @@ INDEX = torch.tensor([[0, 3, 5, -1], [6, 2, -1, -1], [1, 4, 5, 0]])
 @pytest.mark.parametrize("make", [Rows, Rows.of])
 @pytest.mark.parametrize("convert", [torch.clone, Sparse.from_tensor])
 @pytest.mark.parametrize(("index", "tasks"), [(INDEX, 3), (INDEX, 1), (INDEX[:1], 3)])
-@pytest.mark.parametrize("width", [2, 50], ids=["whole", "gathered"])
-def test_rows_act_as_their_gathered_stack(make, convert, index, tasks, width):
-    matrix, weights = counts(7, 5).float(), counts(tasks, 5, width).float()
+def test_rows_act_as_their_gathered_stack(make, convert, index, tasks):
+    matrix, weights = counts(7, 5).float(), counts(tasks, 5, 6).float()
     lazy, stack = make(convert(matrix), index), take(matrix, index).expand(3, -1, -1)
     assert_close((lazy @ weights).expand(3, -1, -1), stack @ weights)
     assert_close(lazy.each(row_sums).expand(3, -1), stack.sum(-1))
-    assert_close(lazy.combined(mix := counts(3, 4, width).float()), stack.mT @ mix)
-    places, shares = counts(3, width, 2).long() % 4, counts(3, width, 2, seed=1).float()
+    places, shares = counts(3, 6, 2).long() % 4, counts(3, 6, 2, seed=1).float()
     picked = stack[torch.arange(3)[:, None, None], places]
-    assert_close(lazy.sums(places, shares), (shares[..., None] * picked).sum(2))
+    assert_close(lazy.weighted_sums(places, shares), (shares[..., None] * picked).sum(2))

@@ -86,7 +86,7 @@ class Job:
     def _work(self) -> None:
         found, recorder = self.results, self.recorder
         found["config"] = settings = resolve(self.config)
-        parts = build_components(settings)
+        parts = build_components(self.config)
         distributed.join()
         shared = distributed.ranks() > 1
         number = int(os.environ["LOCAL_RANK"]) if shared else found["job"]

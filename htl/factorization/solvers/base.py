@@ -1,4 +1,4 @@
-"""What a solver is, and the loop that drives one."""
+"""The interface of a solver, and the loop that runs one on a block."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from htl.runtime.errors import InputError, check_integer, check_number
 
 @dataclass
 class Point:
+    """A solver's state on one block."""
+
     x: Tensor
     """(tasks, rows, rank)."""
     done: Tensor
@@ -26,15 +28,30 @@ State = TypeVar("State", bound=Point)
 
 
 class Solver(ABC, Generic[State]):
+    """Minimises the objective in one factor, for all tasks at once.
+
+    A subclass implements `init` and `step`, on a `Point` whose x is (tasks, rows, rank).
+
+    Example:
+        >>> class GradientDescent(Solver):
+        ...     def init(self, block, active):
+        ...         return Point(block.start, done=~active, stalled=torch.zeros_like(active))
+        ...
+        ...     def step(self, block, state):
+        ...         _, gradient = block.objective.with_gradient(state.x)
+        ...         return Point(state.x - 0.1 * gradient, state.done, state.stalled)
+    """
+
     reduces: ClassVar[bool] = True
-    """Whether quadratic blocks may come in other coordinates than the factor's entries."""
+    """Whether quadratic blocks may be given to it as rank-by-rank problems."""
     patience: ClassVar[int] = 1
-    """A task stops after this many iterations in a row that gain too little."""
+    """A task stops after this many iterations in a row that lower its objective too little."""
 
     def check(self, model: Factorization) -> None:
         """Raise `InputError` for an objective that this solver cannot minimise."""
 
     def most_steps(self, block: Block) -> int:
+        """The limit on steps in one update of this block."""
         return 1
 
     @abstractmethod
@@ -42,18 +59,25 @@ class Solver(ABC, Generic[State]):
         """The state at the block's start. Only the tasks of the mask ``active`` need solving."""
 
     @abstractmethod
-    def step(self, block: Block, state: State) -> State: ...
+    def step(self, block: Block, state: State) -> State:
+        """The state after one step."""
 
     @torch.no_grad()
     def update(
         self, model: Factorization, name: str, active: Tensor, memory: dict[str, Any]
     ) -> tuple[Tensor, Tensor]:
-        """One factor's turn. Returns the gradient's norm before it, and which tasks stalled."""
+        """Update one factor, for the tasks of the mask ``active`` (tasks,).
+
+        Returns:
+            The gradient's norm before the update, and a mask of the tasks that stalled, (tasks,).
+        """
         block = model.block(name)
         block.memory = memory
         norm, state = block.gradient_norm(), self.init(block, active)
         if not norm.isfinite().all():
-            raise InputError(f"the factorization diverged: {model.not_finite(name)} is not finite")
+            raise InputError(
+                f"the factorization diverged: {model.diverged_term(name)} is not finite"
+            )
         for _ in range(self.most_steps(block)):
             state = self.step(block, state)
             if state.done.all():
@@ -61,18 +85,21 @@ class Solver(ABC, Generic[State]):
         block.commit(state.x, active, getattr(state, "gradient", None))
         model.moved(name)
         if block.is_costly and not model.factors[name].gram().isfinite().all():
-            raise InputError(f"the factorization diverged: {model.not_finite(name)} is not finite")
+            raise InputError(
+                f"the factorization diverged: {model.diverged_term(name)} is not finite"
+            )
         return norm, state.stalled
 
 
 @dataclass
 class GradientSolver(Solver[State]):
+    """Steps until the gradient has shrunk by ``tolerance``, or ``max_steps`` times."""
+
     max_steps: int | None = None
-    """On a block, before the next one's turn. By default many where they are nearly free."""
     tolerance: float = 1e-3
-    """A task leaves a block once its gradient has shrunk by this factor."""
 
     costly_steps: ClassVar[int]
+    """The default limit on a block whose steps read the data. Other blocks get 50."""
 
     def __post_init__(self) -> None:
         if self.max_steps is not None:

@@ -18,6 +18,8 @@ _MOST_TRIALS = 30
 
 @dataclass
 class Descent(Point):
+    """The state of conjugate gradient."""
+
     value: Tensor
     gradient: Tensor
     norm: Tensor
@@ -35,17 +37,32 @@ class ConjugateGradient(GradientSolver[Descent]):
 
     The line search goes to the lowest point of a parabola through one trial, so on a quadratic
     block this is linear conjugate gradient.
+
+    Args:
+        max_steps: The limit on steps in one update of a factor. By default 50 on a quadratic
+            block, where steps are nearly free, and 2 on any other.
+        tolerance: A task ends the update once its gradient has shrunk by this factor.
+
+    Example:
+        >>> from htl.factorization import Relation, make_cmf, train
+        >>> solver = ConjugateGradient(max_steps=5)
+        >>> cmf = make_cmf([Relation("G", "U", "V", 10 * torch.eye(3))], 3, solver=solver)
+        >>> train(cmf)
+        >>> round(float(cmf.objective))
+        57
     """
 
     costly_steps = 2
 
     def check(self, model: Factorization) -> None:
-        rough = [penalty.name for penalty in model.penalties if not penalty.is_smooth]
-        rough += [
+        nonsmooth = [each.name for each in model.regularizers if not each.is_smooth]
+        nonsmooth += [
             f"a non-negative {name}" for name in model.updated if model.options[name].nonnegative
         ]
-        if rough:
-            raise InputError(f"solver=cg needs a smooth objective, not {rough[0]}; use solver=prox")
+        if nonsmooth:
+            raise InputError(
+                f"solver=cg needs a smooth objective, not {nonsmooth[0]}; use solver=prox"
+            )
 
     def init(self, block: Block, active: Tensor) -> Descent:
         value, gradient = block.at_start
@@ -67,8 +84,8 @@ class ConjugateGradient(GradientSolver[Descent]):
         size, value, gradient, stalled = _line_search(block.objective, state)
         steepest = block.precondition(gradient)
         norm = inner(gradient, steepest)
-        memory = (norm - inner(state.gradient, steepest)).clamp_min(0) * reciprocal(state.norm)
-        descends = memory * inner(gradient, state.direction) < norm
+        beta = (norm - inner(state.gradient, steepest)).clamp_min(0) * reciprocal(state.norm)
+        descends = beta * inner(gradient, state.direction) < norm
         return Descent(
             _along(state.x, size, state.direction),
             done=(size == 0) | (norm <= state.goal),
@@ -76,7 +93,7 @@ class ConjugateGradient(GradientSolver[Descent]):
             value=value,
             gradient=gradient,
             norm=norm,
-            direction=_along(-steepest, memory * descends, state.direction),
+            direction=_along(-steepest, beta * descends, state.direction),
             size=size,
             goal=state.goal,
         )
@@ -98,8 +115,8 @@ def _line_search(objective: Term, state: Descent) -> tuple[Tensor, Tensor, Tenso
 
     searching = ~state.done
     size = vertex(state.size, objective(_along(state.x, state.size, state.direction))) * searching
-    # Finding no decrease is a failure only where one was promised well above rounding.
-    promising = -slope * size > 1000 * resolution
+    # Finding no decrease is a failure only where the slope predicts one well above rounding.
+    expects_decrease = -slope * size > 1000 * resolution
     for _ in range(_MOST_TRIALS):
         value, gradient = objective.with_gradient(_along(state.x, size, state.direction))
         accepted = (value < state.value + _SUFFICIENT_DECREASE * size * slope) & (size > 0)
@@ -111,5 +128,5 @@ def _line_search(objective: Term, state: Descent) -> tuple[Tensor, Tensor, Tenso
         torch.where(accepted, size, 0),
         torch.where(accepted, value, state.value),
         torch.where(accepted[:, None, None], gradient, state.gradient),
-        promising & ~accepted,
+        expects_decrease & ~accepted,
     )

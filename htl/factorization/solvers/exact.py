@@ -11,6 +11,16 @@ from htl.runtime.errors import InputError
 
 
 class Exact(Solver[Point]):
+    """Solves the normal equations of each block. It needs the squared loss and L2 penalties.
+
+    Example:
+        >>> from htl.factorization import Relation, make_cmf, train
+        >>> cmf = make_cmf([Relation("G", "U", "V", 10 * torch.eye(3))], 3, solver=Exact())
+        >>> train(cmf)
+        >>> round(float(cmf.objective))
+        57
+    """
+
     def check(self, model: Factorization) -> None:
         for name in model.updated:
             if not model.is_quadratic(name):
@@ -25,6 +35,6 @@ class Exact(Solver[Point]):
     def step(self, block: Block, state: Point) -> Point:
         objective = block.objective
         assert isinstance(objective, Quadratic)
-        # The pseudo-inverse, because the hessian is zero when a weight and a penalty are.
+        # The pseudo-inverse, because the Hessian is zero when a weight and a penalty are.
         x = objective.linear @ torch.linalg.pinv(objective.hessian, rtol=1e-10, hermitian=True)
         return Point(x, torch.ones_like(state.done), state.stalled)

@@ -1,4 +1,4 @@
-"""Any optimiser of ``torch.optim``, on one block at a time."""
+"""Any optimizer of ``torch.optim``, on one block at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,20 +14,33 @@ from htl.runtime.errors import SettingError, check_integer, check_seed
 
 
 @dataclass
-class Optimising(Point):
+class OptimizerState(Point):
+    """A point and the optimizer that moves it."""
+
     optimizer: torch.optim.Optimizer
 
 
 @dataclass
-class TorchOptimizer(Solver[Optimising]):
-    """Follows subgradients of terms that are not smooth, and projects non-negative factors.
+class TorchOptimizer(Solver[OptimizerState]):
+    """Runs an optimizer of ``torch.optim`` on each block, with minibatches of a tall matrix.
 
-    Each factor keeps its optimiser's state between its turns. The objective can rise, so a task
-    stops only after several iterations without a new low.
+    It follows subgradients of terms that are not smooth, and projects non-negative factors. Each
+    factor keeps its optimizer's state between updates. The objective can rise, so a task stops
+    only after several iterations without a new low.
 
     Args:
-        optimizer: makes the optimiser from a list of parameters.
-        batch_rows: a step reads a random sample of this many rows of a taller shared relation.
+        optimizer: Makes the optimizer from a list of parameters. By default Adam.
+        max_steps: The steps in one update of a factor.
+        batch_rows: A step reads a random sample of this many rows of a matrix that tasks share.
+        seed: For those samples.
+
+    Example:
+        >>> from htl.factorization import Relation, make_cmf, train
+        >>> sgd = TorchOptimizer(partial(torch.optim.SGD, lr=0.01))
+        >>> cmf = make_cmf([Relation("G", "U", "V", 10 * torch.eye(3))], 3, solver=sgd)
+        >>> train(cmf)
+        >>> round(float(cmf.objective))
+        57
     """
 
     optimizer: Callable[[list[Tensor]], torch.optim.Optimizer] = field(
@@ -52,22 +65,22 @@ class TorchOptimizer(Solver[Optimising]):
     def most_steps(self, block: Block) -> int:
         return self.max_steps
 
-    def init(self, block: Block, active: Tensor) -> Optimising:
+    def init(self, block: Block, active: Tensor) -> OptimizerState:
         x = block.start.clone()
         optimizer = self.optimizer([x])
         if "optimizer" in block.memory:
             optimizer.load_state_dict(block.memory["optimizer"])
-        return Optimising(x, ~active, torch.zeros_like(active), optimizer)
+        return OptimizerState(x, ~active, torch.zeros_like(active), optimizer)
 
-    def step(self, block: Block, state: Optimising) -> Optimising:
+    def step(self, block: Block, state: OptimizerState) -> OptimizerState:
         block.memory["steps"] = steps = block.memory.get("steps", 0) + 1
         estimate = block.objective.minibatch(self.batch_rows, (self.seed, block.name, steps))
 
         def closure() -> Any:
             value, gradient = estimate.with_gradient(state.x)
-            rough_value, subgradient = block.rough.with_gradient(state.x)
+            nonsmooth_value, subgradient = block.nonsmooth.with_gradient(state.x)
             state.x.grad = gradient + subgradient
-            return (value + rough_value).sum()
+            return (value + nonsmooth_value).sum()
 
         state.optimizer.step(closure)
         state.x.copy_(block.project(state.x))

@@ -1,4 +1,4 @@
-"""What the two improved methods share."""
+"""What the two improved methods share. docs/plus.md has their mathematics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,18 +6,19 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from htl.methods.base import Labelled, Method, Predictor, RowPredictor, check_pool
+from htl.methods.base import Labelled, Method, Predictor, RowPredictor
 from htl.methods.plus.fusion import Fusion, Hypothesis, Views, fuse, whitening
 from htl.methods.plus.regression import MOST_LANDMARKS, BridgeRegression, Readout
-from htl.methods.svm.encoding import scaled_bridge
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import check_choice, check_seed
 from htl.runtime.monitor import monitor
-from htl.sparse import dense
-from htl.sparse.rows import Rows
+from htl.sparse import Matrix, dense
+from htl.sparse.rows import Rows, as_rows
 
-_MOST_LABELLED = 6000
-_WIDEST_WHITENED = 4096
+MOST_LABELLED = 6000
+"""The limit on an episode's labels: the Gaussian process factors a matrix of that size squared."""
+MOST_WHITENED_FEATURES = 4096
+"""Wider instances are not whitened, as the whitening matrix is dense and (d, d)."""
 INGREDIENTS = (
     "kernel",
     "calibration",
@@ -28,27 +29,31 @@ INGREDIENTS = (
     "shared_words",
     "document_idf",
 )
+"""What ``without`` can switch off."""
 
 
 @dataclass
-class Fused(RowPredictor):
+class FusedPredictor(RowPredictor):
+    """The Gaussian process's posterior mean, as a linear function of an instance's two views."""
+
     views: Views
     fusion: Fusion
 
-    def scores_of(self, instances: Rows) -> Tensor:
-        return self.fusion.scores(*self.views.of(instances))
+    def scores(self, instances: Matrix | Rows) -> Tensor:
+        return self.fusion.scores(*self.views.of(as_rows(instances)))
 
 
 @dataclass(kw_only=True)
 class FusedMethod(Method[Views]):
+    """A method that learns transferred features from the bridge, and fuses them with the labels."""
+
     without: Sequence[str] | str | None = None
-    """Ingredients to switch off, for an ablation."""
     seed: int = 0
 
     lacks: ClassVar[Sequence[str]]
     """The ingredients that only the other method has."""
     hypotheses: ClassVar[Sequence[Hypothesis]]
-    """The middle one stands alone when the weighing is off."""
+    """The models to average. Without ``weighing``, only the middle one is used."""
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -57,35 +62,36 @@ class FusedMethod(Method[Views]):
         for name in self.without:
             check_choice("without", name, INGREDIENTS)
             if name in self.lacks:
-                monitor().note(
-                    f"{name} is no part of {type(self).__name__}, so this is the whole method."
-                )
+                monitor().note(f"{type(self).__name__} has no {name}, so nothing is switched off.")
 
     def uses(self, ingredient: str) -> bool:
         return ingredient not in (self.without or ())
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
         height = problem.need_bridge().target.shape[0]
-        own = 2 * instances * min(height, MOST_LANDMARKS) + 16 * ways * height
-        return 2 * super().footprint(problem, instances, ways) + own
+        kernels = 2 * instances * min(height, MOST_LANDMARKS) + 16 * ways * height
+        return 2 * super().footprint(problem, instances, ways) + kernels
 
     def whole_bridge(self, problem: Problem, tasks: Tensor) -> Tensor:
-        """The rows (l,) that all tasks learn from."""
+        """The bridge rows (l,) that all tasks learn from."""
         return problem.bridge_rows(tasks, "all")[0]
 
     def regression(self, problem: Problem, rows: Tensor) -> BridgeRegression:
+        """Kernel ridge regression from the target side of these rows, shared by all batches."""
         settings = self.uses("kernel"), self.seed
         return problem.derived(
             ("regression", settings),
-            lambda: BridgeRegression(scaled_bridge(problem, rows), *settings),
+            lambda: BridgeRegression(problem.scaled_bridge(rows), *settings),
         )
 
     def views(self, problem: Problem, rows: Tensor, transferred: Readout) -> Views:
+        """The transferred view, with the direct view whitened on these bridge rows if possible."""
+
         def whiten() -> Readout | None:
-            bridge = problem.need_bridge()
-            if not holds_target_instances(bridge.kind) or bridge.target.shape[1] > _WIDEST_WHITENED:
-                return None
-            return whitening(dense(scaled_bridge(problem, rows)))
+            is_narrow = problem.target.shape[1] <= MOST_WHITENED_FEATURES
+            if is_narrow and holds_target_instances(problem.need_bridge().kind):
+                return whitening(dense(problem.scaled_bridge(rows)))
+            return None
 
         direct = problem.derived("whitening", whiten) if self.uses("whitening") else None
         return Views(problem.scaling, transferred, direct)
@@ -96,7 +102,7 @@ class FusedMethod(Method[Views]):
             hypotheses = [hypotheses[len(hypotheses) // 2]]
         if not self.uses("direct"):
             hypotheses = [replace(hypothesis, direct=0) for hypothesis in hypotheses]
-        check_pool(labelled, _MOST_LABELLED)
+        labelled.check_size(MOST_LABELLED)
         transferred, direct = state.of(labelled.rows)
         fusion = fuse(transferred, direct.taken(), labelled.labels, labelled.ways, hypotheses)
-        return Fused(state, fusion)
+        return FusedPredictor(state, fusion)

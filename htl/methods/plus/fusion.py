@@ -1,10 +1,6 @@
-"""Weighing transferred against direct evidence: a Gaussian process on the labelled instances.
+"""A Gaussian process that weighs transferred features against the labelled instances' own.
 
-The labels, as centred one-hot vectors, are modelled as
-
-    prior * transferred(x) + a linear function of transferred(x) + one of direct(x) + bias + noise
-
-under a few settings of the parts' sizes. The settings are averaged by their marginal likelihood.
+docs/plus.md writes out the model, under "The Gaussian process".
 """
 
 from collections.abc import Sequence
@@ -20,30 +16,38 @@ from htl.sparse import Matrix, entrywise, inner_products, pack, reciprocal, unit
 from htl.sparse.linalg import cross_moment
 from htl.sparse.rows import Rows
 
-_BIAS_VARIANCE = 0.04
-_UNEXPLAINED = 0.7
-_WHITENING_RIDGE = 10
+BIAS_VARIANCE = 0.04
+"""Of a class's offset, where labels have the variance 1. Small, as few labels fix it poorly."""
+RESIDUAL_VARIANCE = 0.7
+"""Of the labels, for the direct view and noise: transfer seldom explains more than the rest."""
+LEAST_NOISE = 0.01
+"""Keeps the covariance positive definite where a hypothesis has no noise, or instances repeat."""
+WHITENING_RIDGE = 10
+"""In mean eigenvalues. So large a ridge damps only the strongest directions, and not noise."""
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One setting of the Gaussian process's hyperparameters."""
+
     prior: float = 0.0
-    """The weight of transferred scores that already name the classes."""
+    """The weight of the transferred scores in the prior mean, where there is one for each class."""
     transferred: float = 0.0
-    """The variance of the labels that the transferred features explain."""
+    """The variance of the labels that a linear function of the transferred view explains."""
     direct: float = 0.9
-    """The share of the rest that the instances' own features explain."""
+    """The share of `RESIDUAL_VARIANCE` that the direct view explains. The rest is noise."""
 
 
 @dataclass
 class Views:
-    """An instance as the transfer sees it, and as it is."""
+    """Two feature maps of a target instance: what the bridge predicts, and its whitened self."""
 
     scaling: Scaling
     transferred: Readout
     whitening: Readout | None
 
     def of(self, instances: Rows) -> tuple[Tensor, Rows]:
+        """The transferred view (tasks, m, k), and the direct view (tasks, m, d) at unit norm."""
         scaled, readout = instances.map(lambda rows: scale(rows, self.scaling)), self.transferred
         inputs = scaled.map(readout.kernel) if readout.kernel else scaled
         direct = scaled.map(self.whitening) if self.whitening else scaled
@@ -51,13 +55,13 @@ class Views:
 
 
 def whitening(instances: Tensor) -> Readout:
-    """Centres on the bridge, and damps its strongest directions, which all classes vary along."""
+    """Regularised whitening of instances (l, d). It damps directions that all classes share."""
     mean = instances.mean(0)
     centred = instances - mean
     is_wide = len(centred) < centred.shape[1]
     narrow = centred.T if is_wide else centred
     values, axes = torch.linalg.eigh(cross_moment(narrow, narrow))
-    ridge = _WHITENING_RIDGE * values.sum() / min(instances.shape)
+    ridge = WHITENING_RIDGE * values.sum() / min(instances.shape)
     gains = (ridge / (values.clamp_min(0) + ridge)).nan_to_num(1).sqrt()
     if is_wide:  # the same up to a rotation, from the rows' smaller Gram matrix
         directions = centred.T @ axes.to(mean.dtype)
@@ -71,7 +75,7 @@ def whitening(instances: Tensor) -> Readout:
 
 @dataclass
 class Fusion:
-    """Each episode's posterior mean, as weights (tasks, features, episodes * ways) on the views."""
+    """Each episode's posterior mean, as weights (tasks, features, episodes * ways) on each view."""
 
     transferred: Tensor
     direct: Tensor
@@ -79,6 +83,7 @@ class Fusion:
     """(tasks, episodes, ways)."""
 
     def scores(self, transferred: Tensor, direct: Matrix | Rows) -> Tensor:
+        """(tasks, episodes, m, ways), from the two views (tasks, m, ...)."""
         flat = transferred @ self.transferred + direct @ self.direct
         return flat.unflatten(-1, self.biases.shape[1:]).transpose(1, 2) + self.biases[:, :, None]
 
@@ -86,33 +91,38 @@ class Fusion:
 def fuse(
     transferred: Tensor, direct: Matrix, labels: Tensor, ways: int, hypotheses: Sequence[Hypothesis]
 ) -> Fusion:
-    """Fit to a pool's two views (tasks, p, ...), and its labels (tasks, episodes, p) or -1."""
+    """Fit each episode's Gaussian processes, and average them by their marginal likelihood.
+
+    Args:
+        transferred: (tasks, p, k), the transferred view of each task's pool of instances.
+        direct: (tasks, p, d), their direct view.
+        labels: (tasks, episodes, p), an index into the task's classes, or -1 outside the episode.
+        ways: The number of classes.
+        hypotheses: The settings to average over.
+    """
     (tasks, episodes, pool), dtype = labels.shape, transferred.dtype
-    wide, features = transferred.double(), entrywise(direct, Tensor.double)
-    settings = wide.new_tensor([[h.prior, h.transferred, h.direct] for h in hypotheses])
-    coefficients = wide.new_zeros(2, tasks * episodes, pool, ways)
-    biases, priors = (
-        wide.new_zeros(tasks * episodes, ways),
-        settings[:, 0].mean().repeat(tasks * episodes),
-    )
+    transferred, direct = transferred.double(), entrywise(direct, Tensor.double)
+    settings = transferred.new_tensor([[h.prior, h.transferred, h.direct] for h in hypotheses])
+    coefficients = transferred.new_zeros(2, tasks * episodes, pool, ways)
+    biases = transferred.new_zeros(tasks * episodes, ways)
+    priors = settings[:, 0].mean().repeat(tasks * episodes)
     if pool:
-        gram, members = inner_products(features, features), pack(labels >= 0).flatten(0, 1)
+        gram, members = inner_products(direct, direct), pack(labels >= 0).flatten(0, 1)
         cost = len(hypotheses) * members.shape[1] * (members.shape[1] + ways)
-        for span in spans(len(members), cost, block_budget(wide.device)):
-            owners = torch.arange(span.start, span.stop, device=wide.device)[:, None] // episodes
+        for span in spans(len(members), cost, block_budget(labels.device)):
+            task = torch.arange(span.start, span.stop, device=labels.device)[:, None] // episodes
             rows = members[span].clamp_min(0)
             known = labels.flatten(0, 1)[span].gather(1, rows).masked_fill(members[span] < 0, -1)
-            kernel = gram[owners[..., None], rows[..., None], rows[:, None]]
-            parts, biases[span], priors[span] = _posterior(
-                wide[owners, rows], kernel, known, ways, settings
+            kernel = gram[task[..., None], rows[..., None], rows[:, None]]
+            duals, biases[span], priors[span] = _posterior(
+                transferred[task, rows], kernel, known, ways, settings
             )
-            coefficients[:, span].scatter_add_(2, rows[None, ..., None].expand_as(parts), parts)
+            coefficients[:, span].scatter_add_(2, rows[None, ..., None].expand_as(duals), duals)
     by_task = coefficients.view(2, tasks, episodes, pool, ways).transpose(2, 3).flatten(3)
-    on_transferred = wide.mT @ by_task[0]
-    if settings[:, 0].any():
-        identity = torch.eye(ways, dtype=wide.dtype, device=wide.device)[:, None, :]
+    on_transferred, on_direct = transferred.mT @ by_task[0], direct.mT @ by_task[1]
+    if any(hypothesis.prior for hypothesis in hypotheses):
+        identity = torch.eye(ways, dtype=torch.float64, device=labels.device)[:, None, :]
         on_transferred += (ways**0.5 * priors.view(tasks, 1, episodes, 1) * identity).flatten(2)
-    on_direct = features.mT @ by_task[1]
     return Fusion(
         on_transferred.to(dtype), on_direct.to(dtype), biases.view(tasks, episodes, ways).to(dtype)
     )
@@ -121,22 +131,28 @@ def fuse(
 def _posterior(
     transferred: Tensor, kernel: Tensor, labels: Tensor, ways: int, settings: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For E episodes: both views' coefficients (2, E, n, ways), biases, and the prior's weight."""
-    prior, explained, share = settings.T[..., None, None, None]  # each (hypotheses, 1, 1, 1)
+    """The averaged posterior of E episodes of n instances each.
+
+    Returns:
+        The dual coefficients of both views (2, E, n, ways), the biases (E, ways), and the weight
+        of the prior mean (E,).
+    """
+    prior, transferred_variance, direct_share = settings.T[..., None, None, None]
+    direct_variance = RESIDUAL_VARIANCE * direct_share  # each is (hypotheses, 1, 1, 1)
     used = (labels >= 0)[..., None].double()
     one_hot = labels[..., None] == torch.arange(ways, device=labels.device)
-    # Scaled so that each of the labels' ways - 1 free directions has the variance 1.
     residuals = (one_hot.double() - 1 / ways).expand(len(settings), -1, -1, -1)
     if prior.any():
         residuals = residuals - prior * transferred
-    residuals = ways**0.5 * residuals * used
-    covariance = explained * (transferred @ transferred.mT) + _UNEXPLAINED * share * kernel
-    covariance = (covariance + _BIAS_VARIANCE) * used * used.mT
-    noise = torch.where(used > 0, _UNEXPLAINED * (1 - share) + 0.01, 1)
-    factor = torch.linalg.cholesky(covariance + torch.diag_embed(noise[..., 0]))
-    half = torch.linalg.solve_triangular(factor, residuals, upper=False)
-    volume = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    belief = (-half.square().sum((-2, -1)) / 2 - (ways - 1) * volume).softmax(0)[..., None, None]
-    solved = belief * torch.linalg.solve_triangular(factor.mT, half, upper=True)
-    parts = torch.stack([(explained * solved).sum(0), (_UNEXPLAINED * share * solved).sum(0)])
-    return parts, _BIAS_VARIANCE * solved.sum((0, 2)), (belief * prior).sum(0).flatten()
+    residuals = ways**0.5 * residuals * used  # each of the ways - 1 free directions has variance 1
+    covariance = transferred_variance * (transferred @ transferred.mT) + direct_variance * kernel
+    covariance = (covariance + BIAS_VARIANCE) * used * used.mT
+    noise = torch.where(used > 0, RESIDUAL_VARIANCE * (1 - direct_share) + LEAST_NOISE, 1)
+    cholesky = torch.linalg.cholesky(covariance + torch.diag_embed(noise[..., 0]))
+    whitened = torch.linalg.solve_triangular(cholesky, residuals, upper=False)
+    half_log_determinant = cholesky.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+    log_likelihood = -whitened.square().sum((-2, -1)) / 2 - (ways - 1) * half_log_determinant
+    weights = log_likelihood.softmax(0)[..., None, None]
+    solved = weights * torch.linalg.solve_triangular(cholesky.mT, whitened, upper=True)
+    duals = torch.stack([(transferred_variance * solved).sum(0), (direct_variance * solved).sum(0)])
+    return duals, BIAS_VARIANCE * solved.sum((0, 2)), (weights * prior).sum(0).flatten()

@@ -1,4 +1,4 @@
-"""HTLIC on what the pictures can predict of the tags, weighed against the pictures themselves."""
+"""HTLIC on whitened kernel components of the images, checked on held-out rows of the bridge."""
 
 from dataclasses import dataclass
 
@@ -6,128 +6,149 @@ import torch
 from torch import Tensor
 
 from htl.factorization import Cooccurrence
-from htl.methods.htlic import CollectiveMethod, bridge_tags
+from htl.methods.htlic import CollectiveMethod
 from htl.methods.plus.base import FusedMethod
 from htl.methods.plus.fusion import Hypothesis, Views
-from htl.methods.plus.regression import BridgeRegression, Readout, trust
+from htl.methods.plus.regression import Readout, trust
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
-from htl.sparse import (
-    Matrix,
-    pack,
-    reciprocal,
-    scale_columns,
-    squared_lengths,
-    take,
-    unit_rows,
-)
-from htl.sparse.gram import Corpus, column_energies, with_scaled_columns
+from htl.sparse import Matrix, pack, reciprocal, scale_columns, squared_lengths, take, unit_rows
+from htl.sparse.gram import Corpus, squared_column_norms, with_scaled_columns
 from htl.sparse.linalg import centred, principal_axes
 
-_COMPONENTS = 256
-_LEAST_ENERGY = 1000
+KERNEL_COMPONENTS = 256
+"""The height of G. The ridge damps later components, so they would add time and little else."""
+LEAST_SQUARED_NORM = 1000
 """The least squared norm of G, which keeps its factors well above the L2 penalty's threshold."""
+TAG_TOPICS = 8
+"""The tags' principal components on which the ridge and trust are judged. Single tags are noisy."""
+TRANSFERRED_VARIANCES = (0.05, 0.15, 0.45)
+"""From a bridge that says little about a task's classes, to one that explains nearly half."""
+LEAST_REFERENCE_SHARE = 1e-3
+"""Of the strongest direction's signal. A weaker reference would leave noise undamped."""
 
 
 @dataclass(kw_only=True)
 class HTLICPlus(CollectiveMethod[Views], FusedMethod):
-    """Eq. 1 with G as the covariance of whitened image components and tags, and F's columns even.
+    """Zhu et al.'s Eq. 1, with G as the covariance of whitened image components and tags.
 
-    The tag factor V gives each bridge image its coordinates, and a kernel regression predicts them
-    from pictures. Each direction counts as much as it is predicted on held-out images.
+    The tag factor V gives each bridge image its coordinates, and a kernel ridge regression
+    predicts them from the image. Each direction is weighted by how well it is predicted on
+    held-out images. A Gaussian process then adds the target's labels.
+
+    Args:
+        without: Ingredients to switch off, for an ablation; docs/plus.md lists them.
+        rank, tradeoff, penalty, bridge, start, max_iterations, tolerance, loss, solver, relations,
+            factors, seed: As for `HTLIC`. Here G has negative entries, so a loss for counts
+            fits only F.
+
+    Example:
+        >>> from htl import Protocol, evaluate
+        >>> from htl.testing import example_problem
+        >>> evaluate(HTLICPlus(rank=3), *example_problem(), Protocol(shots=1)).accuracy > 0.9
+        True
     """
 
     lacks = ("sharpening", "shared_words")
-    hypotheses = tuple(Hypothesis(transferred=variance) for variance in (0.05, 0.15, 0.45))
+    hypotheses = tuple(Hypothesis(transferred=variance) for variance in TRANSFERRED_VARIANCES)
 
     def __post_init__(self) -> None:
         CollectiveMethod.__post_init__(self)
         FusedMethod.__post_init__(self)
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        own = problem.need_bridge().target.shape[0] * (_COMPONENTS + 12 * self.rank)
-        return super().footprint(problem, instances, ways) + own
+        bridge = problem.need_bridge().target.shape[0] * (KERNEL_COMPONENTS + 12 * self.rank)
+        return super().footprint(problem, instances, ways) + bridge
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Views:
         if not holds_target_instances(problem.need_bridge().kind):
             raise InputError("htlic_plus needs a bridge of target instances, and not a dictionary")
         rows = self.whole_bridge(problem, tasks)
-        regression, tags = self.regression(problem, rows), self._tags(problem, rows)
-        topics = _main_topics(tags)
+        regression, tags = self.regression(problem, rows), self._weighted_tags(problem, rows)
+        topics = _tag_topics(tags)
         ridge = regression.choose_ridge(topics)
-        belief = trust(regression.fit(topics[None], ridge)[1][0], topics)
-        monitor().measure("bridge_trust", belief.expand(len(tasks)))
+        bridge_trust = trust(regression.fit(topics[None], ridge)[1][0], topics)
+        monitor().measure("bridge_trust", bridge_trust.expand(len(tasks)))
 
         if self.bridge == "all":
-            own = torch.ones(1, len(rows), dtype=torch.bool, device=rows.device)
+            relevant = torch.ones(1, len(rows), dtype=torch.bool, device=rows.device)
         else:
-            own = problem.class_matches(tasks).any(1)[:, rows]
-        index = pack(own)
-        components = centred(regression.whitened(ridge, _COMPONENTS)[index], index >= 0)
-        own_tags = take(tags, index)
-        energy = Cooccurrence(components, own_tags).squared_norm
-        sizes = (max(tags.shape[1], _LEAST_ENERGY) * reciprocal(energy)).sqrt().to(components.dtype)
-        g = Cooccurrence(components * sizes[:, None, None], own_tags)
+            relevant = problem.class_matches(tasks).any(1)[:, rows]
+        task_rows = pack(relevant)
+        components = regression.whitened(ridge, KERNEL_COMPONENTS)[task_rows]
+        g = _rescaled_cooccurrence(centred(components, task_rows >= 0), take(tags, task_rows))
 
         def views(u: Tensor, v: Tensor) -> Views:
-            readout = self._readout(regression, ridge, centred(tags @ v, own), own, tasks, belief)
+            coordinates = centred(tags @ v, relevant)
+            fitted = regression.fit(coordinates, ridge)
+            readout = self._calibrated(*fitted, coordinates, relevant, tasks, bridge_trust)
             return self.views(problem, rows, readout)
 
-        even = problem.derived("even corpora", lambda: problem.with_corpora(_even_columns))
-        return self.factorize(even, tasks, g, rows[index[0][index[0] >= 0]], views)
+        normalised = problem.derived("unit corpora", lambda: problem.with_corpora(_unit_columns))
+        return self.factorize(normalised, tasks, g, rows[relevant[0]], views)
 
-    def _tags(self, problem: Problem, rows: Tensor) -> Matrix:
-        """Rows of length 1, in which a tag that few documents hold counts for more."""
-        tags = take(bridge_tags(problem), rows)
+    def _weighted_tags(self, problem: Problem, rows: Tensor) -> Matrix:
+        """(l, h): each row's tags, weighted by their idf in the corpus, at unit norm."""
+        tags = take(problem.need_bridge().tags, rows)
         if self.uses("document_idf") and problem.corpus is not None:
-            holding = column_energies(problem.corpus)
-            tags = scale_columns(
-                tags, ((2 + problem.corpus.shape[0]) / (1 + holding)).log().clamp_min(0)
-            )
+            frequencies = squared_column_norms(problem.corpus)
+            # Add-one smoothing, so that a tag in no document and one in all have a positive weight.
+            idf = ((2 + problem.corpus.shape[0]) / (1 + frequencies)).log().clamp_min(0)
+            tags = scale_columns(tags, idf)
         return unit_rows(tags)
 
-    def _readout(
+    def _calibrated(
         self,
-        regression: BridgeRegression,
-        ridge: float,
+        readout: Readout,
+        held_out: Tensor,
         coordinates: Tensor,
-        own: Tensor,
+        relevant: Tensor,
         tasks: Tensor,
-        belief: Tensor,
+        bridge_trust: Tensor,
     ) -> Readout:
-        """Predicts the coordinates (tasks, l, rank), along their most predictable directions."""
-        readout, left_out = regression.fit(coordinates, ridge)
-        centre = (own[:, None, :].double() @ left_out) * reciprocal(own.sum(1).double())[
-            :, None, None
-        ]
-        held_out = (left_out - centre) * own[..., None]
+        """Rotate the predictions to the axes of their held-out covariance, and weight each axis.
+
+        Args:
+            readout: Predicts the coordinates from an image.
+            held_out: (tasks, l, rank), its leave-one-out predictions.
+            coordinates: (tasks, l, rank), centred on each task's rows, and zero on the others.
+            relevant: (tasks, l), true for a task's rows.
+            tasks: (tasks, ways).
+            bridge_trust: The norm that the result has on average.
+        """
+        counts = relevant.sum(1, keepdim=True)
+        centre = (relevant[:, None, :].double() @ held_out) * reciprocal(counts.double())[..., None]
+        held_out = (held_out - centre) * relevant[..., None]
         agreement = held_out.mT @ coordinates.double()
         covariances, axes = torch.linalg.eigh(agreement + agreement.mT)
         variances = squared_lengths((held_out @ axes).mT)
         gains = torch.ones_like(variances)
         if self.uses("calibration"):
-            gains = covariances.clamp_min(0) / 2 * reciprocal(variances)
+            slopes = covariances.clamp_min(0) / 2 * reciprocal(variances)
             # The classes need ways - 1 directions. Weaker ones than those are damped further.
-            explained = gains.square() * variances
-            needed = explained.topk(min(tasks.shape[1] - 1, self.rank)).values[:, -1:]
-            gains = (
-                gains
-                * (explained * reciprocal(needed.clamp_min(1e-3 * explained.amax(1, True))))
-                .clamp_max(1)
-                .sqrt()
-            )
-        total = (gains.square() * variances).sum(1, keepdim=True) / own.sum(1, keepdim=True)
-        gains = gains * reciprocal(total).sqrt() * (belief if self.uses("calibration") else 1)
+            signal = slopes.square() * variances
+            reference = signal.topk(min(tasks.shape[1] - 1, self.rank)).values[:, -1:]
+            reference = reference.clamp_min(LEAST_REFERENCE_SHARE * signal.amax(1, True))
+            gains = slopes * (signal * reciprocal(reference)).clamp_max(1).sqrt()
+        total = (gains.square() * variances).sum(1, keepdim=True) / counts
+        gains = gains * reciprocal(total).sqrt() * (bridge_trust if self.uses("calibration") else 1)
         return readout.then(centre, axes * gains[:, None, :])
 
 
-def _main_topics(tags: Matrix) -> Tensor:
-    """(l, 8): the rows' leading principal components, by which the bridge is judged."""
-    everyone = torch.ones(1, tags.shape[0], dtype=torch.bool, device=tags.device)
-    return (tags @ principal_axes(tags, everyone, 8, iterations=4))[0].double()
+def _rescaled_cooccurrence(components: Tensor, tags: Matrix) -> Cooccurrence:
+    """G with the squared norm h, which F has once its h columns are at unit norm."""
+    wanted = max(tags.shape[-1], LEAST_SQUARED_NORM)
+    scales = (wanted * reciprocal(Cooccurrence(components, tags).squared_norm)).sqrt()
+    return Cooccurrence(components * scales.to(components.dtype)[:, None, None], tags)
 
 
-def _even_columns(corpus: Corpus) -> Corpus:
-    """With each tag's column at length 1, so that common words do not fill V."""
-    return with_scaled_columns(corpus, reciprocal(column_energies(corpus)).sqrt())
+def _tag_topics(tags: Matrix) -> Tensor:
+    """(l, `TAG_TOPICS`): the rows' leading principal components, roughly."""
+    all_rows = torch.ones(1, tags.shape[0], dtype=torch.bool, device=tags.device)
+    return (tags @ principal_axes(tags, all_rows, TAG_TOPICS, iterations=4))[0].double()
+
+
+def _unit_columns(corpus: Corpus) -> Corpus:
+    """With each tag's column at unit norm, so that common words do not dominate V."""
+    return with_scaled_columns(corpus, reciprocal(squared_column_norms(corpus)).sqrt())

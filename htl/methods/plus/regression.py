@@ -1,4 +1,4 @@
-"""Kernel ridge regression from the bridge's instances to anything known about them."""
+"""Kernel ridge regression from the bridge's instances, and how far to trust its predictions."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,20 @@ from htl.runtime.devices import uniform
 from htl.sparse import Matrix, inner_products, reciprocal, squared_lengths, take
 
 MOST_LANDMARKS = 2048
-_RIDGES = [10 ** (power / 2) for power in range(-4, 5)]
+"""The kernel is exact up to this many instances. Its decomposition costs their number cubed."""
+RIDGES = [10 ** (power / 2) for power in range(-4, 5)]
+"""The candidates, 0.01 to 100 times an instance's variance: from interpolation to the mean."""
+USEFUL_CORRELATION = 0.2
+"""The held-out correlation that `trust` expects of a bridge that is weak, but worth using."""
+PRIOR_LOG_ODDS = 2.0
+"""That a bridge is useful (88%), so that one with too few rows to test is used."""
+LEAST_SCALE = 1e-6
+"""The floor of trust and of a slope. Without labels, scores this small still rank the classes."""
 
 
 @dataclass
 class Kernel:
-    """Similarities (..., m, landmarks) to bridge instances: Gaussian, or linear if gamma is 0."""
+    """Maps (..., m, d) to similarities (..., m, landmarks): Gaussian, or linear if gamma is 0."""
 
     landmarks: Matrix
     gamma: float
@@ -23,13 +31,13 @@ class Kernel:
         products = inner_products(instances, self.landmarks)
         if not self.gamma:
             return products
-        lengths = squared_lengths(instances)[..., None] + squared_lengths(self.landmarks)
-        return products.mul_(2).sub_(lengths).mul_(self.gamma).exp_()
+        norms = squared_lengths(instances)[..., None] + squared_lengths(self.landmarks)
+        return products.mul_(2).sub_(norms).mul_(self.gamma).exp_()
 
 
 @dataclass
 class Readout:
-    """An affine function of an instance's similarities, or without a kernel of the instance."""
+    """An affine function of an instance's similarities; or without a kernel, of the instance."""
 
     kernel: Kernel | None
     weights: Tensor
@@ -47,60 +55,68 @@ class Readout:
 
 
 class BridgeRegression:
-    """One decomposition serves every target and ridge, with exact leave-one-out predictions.
+    """Kernel ridge regression with an intercept, and with exact leave-one-out predictions.
 
-    Past `MOST_LANDMARKS` instances, the kernel is Nystrom's approximation on a sample of them.
+    One kernel PCA serves every target and ridge. Past `MOST_LANDMARKS` instances, the kernel is
+    Nystrom's approximation on a random sample of them.
+
+    Args:
+        instances: (l, d), dense or sparse.
+        gaussian: Whether the kernel is Gaussian, or linear.
+        seed: For the sample.
     """
 
     def __init__(self, instances: Matrix, gaussian: bool, seed: int) -> None:
         count = instances.shape[0]
-        chosen = uniform((count,), seed, "landmarks", device=instances.device).argsort()
-        landmarks = take(instances, chosen[:MOST_LANDMARKS].sort().values)
+        shuffled = uniform((count,), seed, "landmarks", device=instances.device).argsort()
+        landmarks = take(instances, shuffled[:MOST_LANDMARKS].sort().values)
         # The kernel falls to 1/e at half the mean squared distance between instances.
         variance = float(
             squared_lengths(landmarks).mean() - inner_products(landmarks, landmarks).mean()
         )
         self.kernel = Kernel(landmarks, 1 / max(variance, 1e-6) if gaussian else 0.0)
-        floor = 10 * torch.finfo(instances.dtype).eps
+        rounding = 10 * torch.finfo(instances.dtype).eps
         values, axes = torch.linalg.eigh(self.kernel(landmarks).double())
-        to_features = axes * reciprocal(values * (values > floor * values[-1])).sqrt()
+        to_features = axes * reciprocal(values * (values > rounding * values[-1])).sqrt()
         similarities = self.kernel(instances).double()
         self._mean = similarities.mean(0, keepdim=True)
         features = (similarities - self._mean) @ to_features
-        energies, axes = torch.linalg.eigh(features.T @ features)
-        self._energies, axes = energies.flip(0).clamp_min(0), axes.flip(1)
-        self._basis, self._scores = to_features @ axes, features @ axes
-        self._unit = max(float(self._energies.sum()) / count, 1e-12)
+        values, axes = torch.linalg.eigh(features.T @ features)
+        self._eigenvalues, axes = values.flip(0).clamp_min(0), axes.flip(1)
+        self._basis, self._components = to_features @ axes, features @ axes
+        self._variance = max(float(self._eigenvalues.sum()) / count, 1e-12)
 
     def choose_ridge(self, targets: Tensor) -> float:
-        """The ridge of least leave-one-out error on targets (l, k)."""
-        ridges = [self._unit * ridge for ridge in _RIDGES]
+        """The one of `RIDGES` with the least leave-one-out error on targets (l, k)."""
+        ridges = [self._variance * ridge for ridge in RIDGES]
         errors = [(self.fit(targets[None], ridge)[1] - targets).square().sum() for ridge in ridges]
         return ridges[int(torch.stack(errors).argmin())]
 
     def fit(self, targets: Tensor, ridge: float) -> tuple[Readout, Tensor]:
-        """For targets (tasks, l, k): the predictor, and its value for each row when left out."""
-        mean, inverse = targets.double().mean(1, keepdim=True), 1 / (self._energies + ridge)
+        """For targets (tasks, l, k): the predictor, and its leave-one-out predictions of them."""
+        mean, inverse = targets.double().mean(1, keepdim=True), 1 / (self._eigenvalues + ridge)
         centred = targets - mean
-        coefficients = (centred.mT @ self._scores) * inverse
-        leverages = (self._scores.square() @ inverse + 1 / len(self._scores))[:, None]
-        residuals = centred - (coefficients @ self._scores.T).mT
-        left_out = targets - residuals * reciprocal(1 - leverages)
+        coefficients = (centred.mT @ self._components) * inverse
+        leverages = (self._components.square() @ inverse + 1 / len(self._components))[:, None]
+        residuals = centred - (coefficients @ self._components.T).mT
+        held_out = targets - residuals * reciprocal(1 - leverages)
         weights, dtype = (coefficients @ self._basis.T).mT, self.kernel.landmarks.dtype
         offsets = mean - self._mean @ weights
-        return Readout(self.kernel, weights.to(dtype), offsets.to(dtype)), left_out
+        return Readout(self.kernel, weights.to(dtype), offsets.to(dtype)), held_out
 
     def whitened(self, ridge: float, count: int) -> Tensor:
-        """(l, count): the leading kernel components, whitened as far as the ridge lets."""
-        whitened = self._scores[:, :count] * (self._energies[:count] + ridge).rsqrt()
+        """(l, count): the leading kernel components, each over the root of eigenvalue + ridge."""
+        whitened = self._components[:, :count] * (self._eigenvalues[:count] + ridge).rsqrt()
         return whitened.to(self.kernel.landmarks.dtype)
 
 
 def trust(predicted: Tensor, actual: Tensor) -> Tensor:
-    """The probability that a bridge means something, from its predictions (n, k) of held-out rows.
+    """The probability that a bridge is useful, given its predictions (n, k) of held-out rows.
 
-    Weighs a correlation of 0.2 against one of 0. With few rows to test, a bridge is trusted.
+    A correlation r over n rows is nearly normal, with the variance 1 / n. So the log likelihood
+    ratio of a true correlation rho = `USEFUL_CORRELATION` to one of 0 is n rho (r - rho / 2).
     """
     predicted, actual = predicted - predicted.mean(0), actual - actual.mean(0)
-    correlation = (predicted * actual).sum() * reciprocal(predicted.norm() * actual.norm())
-    return torch.sigmoid(2 + len(actual) * 0.2 * (correlation.nan_to_num() - 0.1)).clamp_min(1e-6)
+    r = ((predicted * actual).sum() * reciprocal(predicted.norm() * actual.norm())).nan_to_num()
+    log_likelihood_ratio = len(actual) * USEFUL_CORRELATION * (r - USEFUL_CORRELATION / 2)
+    return torch.sigmoid(PRIOR_LOG_ODDS + log_likelihood_ratio).clamp_min(LEAST_SCALE)

@@ -1,4 +1,4 @@
-"""TLRisk with a discriminative translator, weighed against the labels as far as it holds up."""
+"""TLRisk with a discriminative translator that is checked on held-out rows of the bridge."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor
 from htl.methods.display import show_translations
 from htl.methods.plus.base import FusedMethod
 from htl.methods.plus.fusion import Hypothesis, Views
-from htl.methods.plus.regression import BridgeRegression, Readout, trust
+from htl.methods.plus.regression import LEAST_SCALE, BridgeRegression, Readout, trust
 from htl.problem import Problem, Source, holds_target_instances
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
@@ -25,26 +25,45 @@ from htl.sparse import (
     take,
     unit_rows,
 )
-from htl.translation.selection import membership
+from htl.translation.selection import one_hot
 
-_SHARPNESS = 2.0
-_TRANSLATED_LENGTH = 5.0
-"""A class's translated weights count as a vector this long, where a document has the length 1."""
+SHARPNESS = 2.0
+"""The inverse temperature of a bridge row's soft label, so that no one row's score dominates."""
+TRANSLATED_NORM = 5.0
+"""The norm of a class's translated weights. A document of norm 1 shares few words with them, so
+its scores need this factor to come near the labels' scale."""
+PRIOR_WEIGHTS = (0.3, 0.6, 0.9)
+"""How far the transferred scores may hold on the target, which can look unlike the bridge."""
+DIRECT_SHARES = (0.6, 0.9, 1)
+"""From target instances that are noisy in their own features, to ones that are separable."""
+MOST_WORD_DENSITY = 0.5
+"""Rows with a larger share of non-zero entries are topics or histograms, and not words."""
+LEAST_SUPPORT = 1e-3
+"""A dictionary row is tested only if other rows weigh more than this, which rounding cannot."""
 
 
 @dataclass(kw_only=True)
 class TLRiskPlus(FusedMethod):
-    """The source documents score the bridge's words by class, and the bridge carries that over.
+    """The source documents score words by class, and the bridge carries the scores to the target.
 
-    Where the bridge holds instances, their words label them softly, and a kernel regression learns
-    those labels. Through a dictionary, a target word takes the mean score of its translations.
+    Where the bridge holds instances, their words give them soft labels, which a kernel ridge
+    regression learns. Through a dictionary, a target word takes the mean score of its
+    translations. A Gaussian process then adds the target's labels, if there are any.
+
+    Args:
+        without: Ingredients to switch off, for an ablation; docs/plus.md lists them.
+        seed: For the kernel's landmarks, on a bridge of more than 2,048 rows.
+
+    Example:
+        >>> from htl import Protocol, evaluate
+        >>> from htl.testing import example_problem
+        >>> evaluate(TLRiskPlus(), *example_problem(), Protocol(shots=0)).accuracy > 0.9
+        True
     """
 
     lacks = ("document_idf",)
     hypotheses = tuple(
-        Hypothesis(prior=prior, direct=direct)
-        for prior in (0.3, 0.6, 0.9)
-        for direct in (0.6, 0.9, 1)
+        Hypothesis(prior=prior, direct=share) for prior in PRIOR_WEIGHTS for share in DIRECT_SHARES
     )
 
     @property
@@ -64,111 +83,115 @@ class TLRiskPlus(FusedMethod):
         return self.views(problem, rows, transferred)
 
     def _trust(self, predicted: Tensor, actual: Tensor, tasks: Tensor) -> Tensor:
+        """Report the bridge's `trust`, and return it; or 1 without ``calibration``."""
         value = trust(predicted, actual).to(actual.dtype)
         monitor().measure("bridge_trust", value.expand(len(tasks)))
         return value if self.uses("calibration") else torch.ones_like(value)
 
-    def _bridge_labels(
+    def _bridge_scores(
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
     ) -> Tensor:
         """(l, classes): the source's scores of the bridge's rows, centred over the classes."""
-        sides, classes = unit_rows(take(problem.need_bridge().source, rows)), len(problem.classes)
-        if _is_words(source.documents):
-            words = _contrast(_profiles(source.documents, source.labels, classes))
-            show_translations(problem, tasks, words.T[tasks], None)
-            return sides @ words
+        captions = unit_rows(take(problem.need_bridge().source, rows))
+        classes, gaussian = len(problem.classes), self.uses("kernel")
+        if _holds_words(source.documents):
+            word_scores = _centred(_class_profiles(source.documents, source.labels, classes))
+            show_translations(problem, tasks, word_scores.T[tasks], None)
+            return captions @ word_scores
 
         def regressed() -> Tensor:
-            regression = BridgeRegression(
-                unit_rows(source.documents), self.uses("kernel"), self.seed
-            )
-            members = membership(source.labels, classes, torch.float64)
-            return _contrast(
-                regression.fit(members[None], regression.choose_ridge(members))[0](sides)[0]
-            )
+            regression = BridgeRegression(unit_rows(source.documents), gaussian, self.seed)
+            members = one_hot(source.labels, classes, torch.float64)
+            classifier, _ = regression.fit(members[None], regression.choose_ridge(members))
+            return _centred(classifier(captions)[0])
 
-        return problem.derived(("bridge labels", self.uses("kernel"), self.seed), regressed)
+        return problem.derived(("bridge scores", gaussian, self.seed), regressed)
 
     def _through_instances(
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
     ) -> Readout:
-        labels = self._bridge_labels(problem, source, rows, tasks).double()
+        """Regress the bridge's soft labels on its instances, and calibrate the predictions."""
+        labels = self._bridge_scores(problem, source, rows, tasks).double()
         if not labels.any():
-            raise InputError("nothing that tells the source's classes apart is in the bridge")
+            raise InputError("the bridge holds no word that tells the source's classes apart")
         labels = labels / labels.square().mean().sqrt()
         if self.uses("sharpening"):
-            labels = (_SHARPNESS * labels).softmax(1)
+            labels = (SHARPNESS * labels).softmax(1)
         regression = self.regression(problem, rows)
-        readout, (left_out,) = regression.fit(labels[None], regression.choose_ridge(labels))
-        belief = self._trust(left_out, labels, tasks)
+        readout, (held_out,) = regression.fit(labels[None], regression.choose_ridge(labels))
+        bridge_trust = self._trust(held_out, labels, tasks)
 
         def of_tasks(by_class: Tensor) -> Tensor:
             """From (n, classes) to (tasks, n, ways), centred over each task's classes."""
-            return _contrast(by_class.T[tasks].mT)
+            return _centred(by_class.T[tasks].mT)
 
         scores = Readout(readout.kernel, of_tasks(readout.weights[0]), of_tasks(readout.offsets[0]))
         # The regression of one-hot labels on the held-out scores, with the classes equally likely.
-        held_out, weights = of_tasks(left_out), of_tasks(labels).clamp_min(0)
+        held_out, weights = of_tasks(held_out), of_tasks(labels).clamp_min(0)
         weights = weights * reciprocal(weights.sum(1, keepdim=True)) / tasks.shape[1]
         centre = weights.sum(2, keepdim=True).mT @ held_out
         covariance = (weights * (held_out - centre)).sum((1, 2))
         variance = (weights.sum(2) * squared_lengths(held_out - centre)).sum(1)
-        slope = (covariance * reciprocal(variance)).clamp_min(1e-6)
+        slope = (covariance * reciprocal(variance)).clamp_min(LEAST_SCALE)
         if not self.uses("calibration"):
             slope, centre = torch.ones_like(slope), torch.zeros_like(centre)
         identity = torch.eye(tasks.shape[1], dtype=slope.dtype, device=slope.device)
-        return scores.then(centre, belief * slope[:, None, None] * identity)
+        return scores.then(centre, bridge_trust * slope[:, None, None] * identity)
 
     def _through_words(
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
     ) -> Readout:
+        """Give each target word the mean class scores of its translations."""
         problem.need_counts("a bridge of words")
         bridge, classes = problem.need_bridge(), len(problem.classes)
-        targets, sources = (
-            entrywise(take(bridge.target, rows), torch.sign),
-            take(bridge.source, rows),
-        )
+        targets = entrywise(take(bridge.target, rows), torch.sign)
+        sources = take(bridge.source, rows)
         shared = source.shared if self.uses("shared_words") else None
-        profiles = _profiles(source.documents, source.labels, classes, shared)
-        words, alike = _contrast(profiles).tensor_split([sources.shape[1]])
-        sizes = row_sums(sources)[:, None]
-        by_row = sources @ words
-        if bridge.kind != "dictionary":  # whole documents lean one way by their common words
-            by_row = by_row - by_row.mean(0)
-        sums, counts = targets.mT @ by_row, targets.mT @ sizes
-        # Each row, predicted from the other rows that share one of its target words.
-        own = row_sums(targets)[:, None]
-        others, testable = targets @ counts - own * sizes, by_row.any(1)
-        testable &= others[:, 0] > 1e-3
-        predicted = (targets @ sums - own * by_row) * reciprocal(others)
-        belief = self._trust(predicted[testable].sign(), by_row[testable].sign(), tasks)
-        sums, counts = belief * sums, belief * counts
+        profiles = _class_profiles(source.documents, source.labels, classes, shared)
+        word_scores, shared_scores = _centred(profiles).tensor_split([sources.shape[1]])
+        row_weights, row_scores = row_sums(sources)[:, None], sources @ word_scores
+        if bridge.kind != "dictionary":  # common words give all whole documents the same bias
+            row_scores = row_scores - row_scores.mean(0)
+        sums, counts = targets.mT @ row_scores, targets.mT @ row_weights
+
+        # Leave one out: predict each row from the other rows that share one of its target words.
+        row_words = row_sums(targets)[:, None]
+        support = targets @ counts - row_words * row_weights
+        testable = row_scores.any(1) & (support[:, 0] > LEAST_SUPPORT)
+        held_out = (targets @ sums - row_words * row_scores) * reciprocal(support)
+        bridge_trust = self._trust(held_out[testable].sign(), row_scores[testable].sign(), tasks)
+
+        sums, counts = bridge_trust * sums, bridge_trust * counts
         if shared is not None:
-            sums, counts = sums + alike, counts + alike.any(1, keepdim=True)
+            sums, counts = sums + shared_scores, counts + shared_scores.any(1, keepdim=True)
         translated = sums / counts.clamp_min(1)
-        show_translations(problem, tasks, words.T[tasks], translated.T[tasks])
-        weights = _contrast(translated.T[tasks].mT)
-        # Doubt about the bridge must survive the scaling to a fixed length.
-        strength = belief if shared is None or not alike.any() else 1
-        lengths = squared_lengths(weights.mT).mean(1).sqrt()
-        weights = weights * (strength * _TRANSLATED_LENGTH * reciprocal(lengths))[:, None, None]
+        show_translations(problem, tasks, word_scores.T[tasks], translated.T[tasks])
+        weights = _centred(translated.T[tasks].mT)
+        # Normalising cancels the trust, so apply it again, unless shared words carry the scores.
+        strength = bridge_trust if shared is None or not shared_scores.any() else 1
+        norms = squared_lengths(weights.mT).mean(1).sqrt()
+        weights = weights * (strength * TRANSLATED_NORM * reciprocal(norms))[:, None, None]
         return Readout(None, weights, weights.new_zeros(len(tasks), 1, tasks.shape[1]))
 
 
-def _is_words(documents: Matrix) -> bool:
+def _holds_words(documents: Matrix) -> bool:
     """Whether rows are counts of a few features each, unlike topics, embeddings or histograms."""
-    values = stored(documents)
-    return bool((values >= 0).all() and values.count_nonzero() < math.prod(documents.shape) / 2)
+    values, most = stored(documents), MOST_WORD_DENSITY * math.prod(documents.shape)
+    return bool((values >= 0).all() and values.count_nonzero() < most)
 
 
-def _contrast(by_class: Tensor) -> Tensor:
+def _centred(by_class: Tensor) -> Tensor:
+    """Scores (..., classes) less their mean over the classes."""
     return by_class - by_class.mean(-1, keepdim=True)
 
 
-def _profiles(
-    documents: Matrix, labels: Tensor, classes: int, more: Matrix | None = None
+def _class_profiles(
+    documents: Matrix, labels: Tensor, classes: int, shared: Matrix | None = None
 ) -> Tensor:
-    """(words, classes): the root of a class's summed documents at length 1; ``more`` adds rows."""
-    members = membership(labels, classes, documents.dtype)
-    sums = [dense(matrix.mT @ members) for matrix in (documents, more) if matrix is not None]
+    """(words, classes): the square root of each class's summed documents, at unit norm.
+
+    ``shared`` holds the same documents over further words, whose rows follow.
+    """
+    members = one_hot(labels, classes, documents.dtype)
+    sums = [dense(matrix.mT @ members) for matrix in (documents, shared) if matrix is not None]
     return F.normalize(torch.cat(sums).sqrt(), dim=0)

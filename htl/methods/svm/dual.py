@@ -2,8 +2,8 @@
 
 Each is first tried with an active-set method, which is exact where it ends. Those left go to a
 primal-dual interior-point method (Mehrotra's predictor and corrector), whose number of iterations
-hardly depends on the kernel's conditioning, where coordinate methods such as SMO crawl on nearly
-collinear features. All is in float64.
+hardly depends on the kernel's conditioning, where coordinate methods such as SMO are slow on nearly
+collinear features. All arithmetic is in float64.
 """
 
 import torch
@@ -12,9 +12,12 @@ from torch import Tensor
 from htl.sparse import reciprocal
 
 _MOST_ITERATIONS = 60
+"""Of the interior-point method."""
 _TOLERANCE = 1e-8
 _STEP_FRACTION = 0.95
+"""Of the longest step that stays inside the bounds."""
 _MOST_GUESSES = 12
+"""Of the active set, before a problem is left to the interior-point method."""
 
 
 def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tensor]:
@@ -23,6 +26,7 @@ def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tens
     Args:
         kernel: (problems, n, n), float64.
         signs: (problems, n): 1 or -1, and 0 for padding. Each problem has both signs.
+        cost: LibSVM's C.
 
     Returns:
         The coefficients (problems, n), with ``w = coefficients @ x``, and the biases (problems,).
@@ -46,29 +50,29 @@ def solve_dual(kernel: Tensor, signs: Tensor, cost: float) -> tuple[Tensor, Tens
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """The product for symmetric matrices."""
+    """Symmetric matrices (problems, n, n) times vectors (problems, n)."""
     return (vectors[:, None, :] @ matrices)[:, 0]
 
 
 def _bias(decisions: Tensor, signs: Tensor) -> Tensor:
-    """The bias of least hinge loss. Where an interval is as good, its middle, as in LibSVM."""
-    kinks = (signs - decisions).masked_fill(signs == 0, torch.inf).sort(1).values
+    """The bias of least hinge loss. Where an interval minimises it, its middle, as in LibSVM."""
+    breakpoints = (signs - decisions).masked_fill(signs == 0, torch.inf).sort(1).values
     positives = (signs > 0).sum(1, keepdim=True)
-    return kinks.gather(1, torch.cat([positives - 1, positives], dim=1)).mean(1)
+    return breakpoints.gather(1, torch.cat([positives - 1, positives], dim=1)).mean(1)
 
 
 def _active_set(quadratic: Tensor, signs: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
-    """The solutions to `_interior_point`'s problems, and the numbers of those that it left.
+    """The solutions to `_interior_point`'s problems, and the indices of those left unsolved.
 
     Guesses which variables lie on a bound, solves for the others, and corrects the guess until the
     optimality conditions hold.
     """
-    solutions, is_left = torch.zeros_like(signs), torch.ones_like(upper[:, 0], dtype=torch.bool)
+    solutions, is_unsolved = torch.zeros_like(signs), torch.ones_like(upper[:, 0], dtype=torch.bool)
     tried = torch.arange(len(signs), device=signs.device)
     low, high = signs == 0, torch.zeros_like(signs, dtype=torch.bool)
     for _ in range(_MOST_GUESSES):
         free, fixed = ~(low | high), high * upper
-        system = _Constrained(
+        system = _ConstrainedSystem(
             quadratic * (free[:, :, None] & free[:, None, :]), ~free, signs * free
         )
         right = (1 - _times(quadratic, fixed)) * free
@@ -80,16 +84,16 @@ def _active_set(quadratic: Tensor, signs: Tensor, upper: Tensor) -> tuple[Tensor
         holds = ((gradient <= goal) | low) & ((gradient >= -goal) | high)
         holds &= (alpha >= 0) & (alpha <= upper)
         is_optimal = holds.all(1) & ((signs * alpha).sum(1).abs() <= _TOLERANCE * alpha.sum(1))
-        solutions[tried], is_left[tried] = alpha, ~is_optimal
+        solutions[tried], is_unsolved[tried] = alpha, ~is_optimal
         low = torch.where(free, alpha < 0, low & (gradient >= 0))
         high = torch.where(free, alpha > upper, high & (gradient <= 0))
-        going = (~is_optimal & system.solvable[:, 0]).nonzero()[:, 0]
-        if not len(going):
+        continuing = (~is_optimal & system.solvable[:, 0]).nonzero()[:, 0]
+        if not len(continuing):
             break
         tried, quadratic, signs, upper, low, high = (
-            part.index_select(0, going) for part in (tried, quadratic, signs, upper, low, high)
+            part.index_select(0, continuing) for part in (tried, quadratic, signs, upper, low, high)
         )
-    return solutions, is_left.nonzero()[:, 0]
+    return solutions, is_unsolved.nonzero()[:, 0]
 
 
 def _interior_point(quadratic: Tensor, signs: Tensor, upper: Tensor) -> Tensor:
@@ -125,7 +129,7 @@ def _interior_point(quadratic: Tensor, signs: Tensor, upper: Tensor) -> Tensor:
     return slacks[0]
 
 
-class _Constrained:
+class _ConstrainedSystem:
     """``(Q + diag(diagonal)) x + bias * signs = right``, with ``signs @ x = -imbalance``."""
 
     def __init__(self, quadratic: Tensor, diagonal: Tensor, signs: Tensor) -> None:
@@ -158,15 +162,15 @@ class _NewtonSystem:
         self.used, self.slacks, self.duals = signs.abs(), slacks, duals
         self.gradient = _times(quadratic, slacks[0]) - 1 + bias * signs
         self.imbalance = (signs * slacks[0]).sum(1, keepdim=True)
-        self.system = _Constrained(quadratic, (duals / slacks).sum(0) + 1e-12, signs)
+        self.system = _ConstrainedSystem(quadratic, (duals / slacks).sum(0) + 1e-12, signs)
 
     def direction(self, products: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The moves of slacks, duals and bias that aim at ``slacks * duals = products``."""
-        pulls = products / self.slacks
-        right = (pulls[0] - pulls[1] - self.gradient) * self.used
+        barrier_terms = products / self.slacks
+        right = (barrier_terms[0] - barrier_terms[1] - self.gradient) * self.used
         move, bias_move = self.system.solve(right, self.imbalance)
         moves = torch.stack([move, -move])
-        dual_moves = (pulls - self.duals * (1 + moves / self.slacks)) * self.used
+        dual_moves = (barrier_terms - self.duals * (1 + moves / self.slacks)) * self.used
         return moves, dual_moves, bias_move
 
     def longest_step(self, moves: Tensor, dual_moves: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from htl.methods.base import Labelled, check_pool
+from htl.methods.base import Labelled
 from htl.methods.svm.dual import solve_dual
 from htl.runtime.devices import block_budget, spans
 from htl.runtime.errors import InputError
@@ -14,10 +14,13 @@ from htl.sparse import Matrix, entrywise, inner_products, pack, take
 from htl.sparse.rows import Rows
 
 _MOST_LABELLED = 20_000
+"""The limit on an episode's labels: the solver holds their kernel matrix."""
 
 
 @dataclass
 class LinearSVM:
+    """One linear decision function for each episode and pair of classes."""
+
     weights: Tensor
     """(tasks, d, episodes * pairs). A positive decision is a vote for a pair's first class."""
     biases: Tensor
@@ -25,7 +28,7 @@ class LinearSVM:
     ways: int
 
     def decisions(self, features: Matrix | Rows) -> Tensor:
-        """(tasks, episodes, m, pairs)."""
+        """From features (tasks, m, d) to decision values (tasks, episodes, m, pairs)."""
         products = (features @ self.weights).unflatten(-1, self.biases.shape[1:])
         return products.transpose(1, 2).add_(self.biases[:, :, None, :])
 
@@ -33,7 +36,7 @@ class LinearSVM:
         """(tasks, episodes, m, ways): signed margins for two classes, and votes for more."""
         decisions = self.decisions(features)
         if self.ways == 2:
-            return torch.stack([decisions[..., 0], -decisions[..., 0]]).permute(1, 2, 3, 0)
+            return torch.cat([decisions, -decisions], dim=-1)
         first, second = _pairs(self.ways, decisions.device)
         winners = torch.where(decisions > 0, first, second)
         votes = decisions.new_zeros(*decisions.shape[:-1], self.ways)
@@ -45,8 +48,8 @@ def _pairs(ways: int, device: torch.device) -> Tensor:
 
 
 def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
-    """Train with hinge loss, an unpenalised bias and LibSVM's C = ``cost``."""
-    check_pool(labelled, _MOST_LABELLED)
+    """Train each episode's SVM: hinge loss, an unpenalised bias and LibSVM's C = ``cost``."""
+    labelled.check_size(_MOST_LABELLED)
     labels, ways = labelled.labels, labelled.ways
     tasks, episodes, pool = labels.shape
     device = labels.device
@@ -62,32 +65,34 @@ def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
     signs = torch.where(order < by_class.shape[-1], 1, -1).double() * (order >= 0)
     members = members.gather(1, order.clamp_min(0)).clamp_min(0)
     height = members.shape[1]
-    places = members.view(tasks, -1, height)
+    indices = members.view(tasks, -1, height)
 
-    # Small episodes compute their own kernels; large ones share the pool's Gram matrix.
+    # The pool's Gram matrix is formed only where it is not much larger than all the kernels.
     if isinstance(features.matrix, Tensor) and 4 * len(members) * height**2 < tasks * pool**2:
-        kernels = partial(_own_kernels, features.matrix, features.numbers(places).flatten(0, 1))
+        kernels = partial(
+            _kernels_from_rows, features.matrix, features.matrix_rows(indices).flatten(0, 1)
+        )
     else:
         stack = features.taken()
-        kernels = partial(_from_gram, inner_products(stack, stack).contiguous(), members)
+        kernels = partial(_kernels_from_gram, inner_products(stack, stack).contiguous(), members)
 
     coefficients, biases = torch.zeros_like(signs), signs.new_zeros(len(members))
     for span in spans(len(members), height**2, block_budget(device)):
-        own = span, slice(int(signs[span].abs().sum(1).max()))
-        coefficients[own], biases[span] = solve_dual(kernels(own), signs[own], cost)
-    weights = features.sums(places, coefficients.view_as(places)).mT
+        block = span, slice(int(signs[span].abs().sum(1).max()))
+        coefficients[block], biases[span] = solve_dual(kernels(block), signs[block], cost)
+    weights = features.weighted_sums(indices, coefficients.view_as(indices)).mT
     dtype = labelled.rows.matrix.dtype
     return LinearSVM(weights.to(dtype), biases.view(tasks, episodes, -1).to(dtype), ways)
 
 
-def _own_kernels(matrix: Tensor, numbers: Tensor, own: tuple[slice, slice]) -> Tensor:
-    rows = numbers[own]
+def _kernels_from_rows(matrix: Tensor, matrix_rows: Tensor, block: tuple[slice, slice]) -> Tensor:
+    rows = matrix_rows[block]
     parts = spans(len(rows), rows.shape[1] * matrix.shape[-1], block_budget(rows.device) // 4)
     gathered = (take(matrix, rows[part]) for part in parts)
     return torch.cat([inner_products(each, each) for each in gathered])
 
 
-def _from_gram(gram: Tensor, members: Tensor, own: tuple[slice, slice]) -> Tensor:
-    (tasks, pool, _), rows = gram.shape, members[own]
-    owners = torch.arange(len(members), device=gram.device)[own[0]] // (len(members) // tasks)
-    return gram.take((owners[:, None] * pool + rows)[:, :, None] * pool + rows[:, None, :])
+def _kernels_from_gram(gram: Tensor, members: Tensor, block: tuple[slice, slice]) -> Tensor:
+    (tasks, pool, _), rows = gram.shape, members[block]
+    task_of = torch.arange(len(members), device=gram.device)[block[0]] // (len(members) // tasks)
+    return gram.take((task_of[:, None] * pool + rows)[:, :, None] * pool + rows[:, None, :])

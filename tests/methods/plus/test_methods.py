@@ -8,7 +8,6 @@ from htl import Bridge, InputError, Protocol, controls, evaluate
 from htl.factorization import Huber, Logistic
 from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskPlus
 from htl.methods.aplsa import em_step
-from htl.methods.htlic import bridge_tags
 from htl.problem import scale
 from htl.sparse import dense, distributions, unit_rows
 
@@ -113,7 +112,7 @@ def test_signed_features_work_or_are_refused(method):
 
 def test_cca_solves_the_regularised_eigenproblem():
     problem, _ = small_problem()
-    x, y = scale(problem.bridge.target, "sqrt"), dense(unit_rows(bridge_tags(problem)))
+    x, y = scale(problem.bridge.target, "sqrt"), dense(unit_rows(problem.bridge.tags))
     x, y = x - x.mean(0), y - y.mean(0)
     xx, yy = (m.T @ m + 3 * m.square().sum() / m.shape[1] * torch.eye(m.shape[1]) for m in (x, y))
     operator = torch.linalg.solve(xx, x.T @ y @ torch.linalg.solve(yy, y.T @ x))
