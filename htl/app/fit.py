@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from htl.app.launch import launch
 from htl.app.markup import one_line
 from htl.runtime.errors import InputError
+from htl.runtime.tuning import quick_imports
 
 
 def fit(config: DictConfig) -> None:
@@ -18,11 +19,12 @@ def fit(config: DictConfig) -> None:
 
 
 def _fit(config: DictConfig) -> None:
-    from htl.app.components import build_components, resolve
-    from htl.app.console import Console, describe_data
-    from htl.app.provenance import versions
-    from htl.models import fit_model, load_model
-    from htl.problem import Problem
+    with quick_imports():
+        from htl.app.components import build_components, resolve
+        from htl.app.console import Console, describe_data
+        from htl.app.provenance import versions
+        from htl.models import fit_model, load_model
+        from htl.problem import Problem
 
     settings = resolve(config)
     parts, output = build_components(config), Path(str(settings["output"]))

@@ -1,7 +1,5 @@
 """Starting Hydra so that a mistake on the command line gets one line."""
 
-import atexit
-import gc
 import os
 import re
 import sys
@@ -15,6 +13,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from htl.app.markup import one_line
+from htl.runtime.tuning import quick_exit
 
 _PATH_KEYS = re.compile(
     r"data\.(root|target|test|labels|(bridge|source|test)_labels|bridge(_target|_source)?|source|options\.\w+\.images|corpus|corpora\.\w+|keywords)|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
@@ -84,7 +83,7 @@ def _quoted(path: str) -> str:
 
 
 def launch(command: str, function: Callable[[DictConfig], Any], config_name: str) -> None:
-    atexit.register(gc.freeze)  # or the interpreter spends a second on collecting as it exits
+    quick_exit()
     sys.argv[1:] = for_hydra(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints its errors itself, at length
     try:

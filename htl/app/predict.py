@@ -8,13 +8,15 @@ from pathlib import Path
 from htl.app.markup import one_line
 from htl.app.results import csv_text, write_whole
 from htl.runtime.errors import InputError
+from htl.runtime.tuning import quick_exit, quick_imports
 
 
 def _predictions(options: argparse.Namespace) -> str:
-    from htl.app.console import Console
-    from htl.data.tables import Table
-    from htl.models import load_model
-    from htl.models.inputs import read_inputs
+    with quick_imports():
+        from htl.app.console import Console
+        from htl.data.tables import Table
+        from htl.models import load_model
+        from htl.models.inputs import read_inputs
 
     output = options.output and options.output.resolve()
     if output in [path.resolve() for path in [options.model, *options.paths]]:
@@ -40,6 +42,7 @@ def _predictions(options: argparse.Namespace) -> str:
 
 
 def main() -> None:
+    quick_exit()
     parser = argparse.ArgumentParser(
         prog="htl-predict",
         description="Label files, folders or the rows of tables with a model from htl-fit.",

@@ -27,7 +27,7 @@ def default_scaling(*matrices: Matrix | None) -> Scaling:
     return "unit" if signed else "sqrt"
 
 
-def class_positions(name: str, labels: Sequence[Any], classes: Sequence[Any]) -> Tensor:
+def class_indices(name: str, labels: Sequence[Any], classes: Sequence[Any]) -> Tensor:
     """Refuses labels that are not the target's."""
     positions = {label: position for position, label in enumerate(classes)}
     if odd := set(labels) ^ positions.keys():
@@ -88,7 +88,7 @@ class Features:
         matrices = Matrices(
             _rows(target, kept), self.scaling or default_scaling(target), self._read
         )
-        indices = class_positions("", [labels[row] for row in kept], classes).tolist()
+        indices = class_indices("", [labels[row] for row in kept], classes).tolist()
         records: Records[Any] = Records(
             classes, [], indices, [names[row] for row in kept], self.bridge_kind, "none"
         )
@@ -97,7 +97,7 @@ class Features:
             self._add_bridge(matrices, set(identities))
         if "source" in roles:
             matrices.source, labels, _ = self._labelled("source", "source_labels")
-            records.source_labels = class_positions("data.source_labels", labels, classes).tolist()
+            records.source_labels = class_indices("data.source_labels", labels, classes).tolist()
         if "corpus" in roles:
             matrices.corpus = read_matrix(self._reference("corpus"))
         return records

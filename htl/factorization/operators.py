@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from htl.runtime.devices import block_budget, memory_budget, spans
-from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_lengths, stored
+from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_norms, stored
 from htl.sparse.gram import Gram, documents_of
 
 
@@ -106,7 +106,7 @@ class StoredMatrix(Operator):
     def _sum_of_squares(self) -> Tensor:
         if self.shape[0] == 1:
             return torch.linalg.vector_norm(self.held.values, dtype=torch.float64).square()[None]
-        return squared_lengths(self.entries).sum(-1, dtype=torch.float64)
+        return squared_norms(self.entries).sum(-1, dtype=torch.float64)
 
 
 class GramMatrix(Operator):
@@ -178,4 +178,4 @@ class Cooccurrence(Operator):
 
     def _sum_of_squares(self) -> Tensor:
         blocks = self._transposed_blocks()
-        return torch.stack([squared_lengths(b).sum(-1, dtype=torch.float64) for b in blocks]).sum(0)
+        return torch.stack([squared_norms(b).sum(-1, dtype=torch.float64) for b in blocks]).sum(0)

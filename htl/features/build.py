@@ -28,7 +28,7 @@ from htl.runtime.cache import Cache
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, row_sums, scale_rows, squared_lengths
+from htl.sparse import Matrix, row_sums, scale_rows, squared_norms
 
 
 def build_problem(
@@ -85,7 +85,7 @@ class Extraction:
         }
         # Last, so that a fault in a text file does not wait for the slowest part.
         target, *other_side = documents or self._photographs()
-        if empty := int((squared_lengths(target) == 0).sum()):
+        if empty := int((squared_norms(target) == 0).sum()):
             monitor().note(f"{empty} target instances have no features.")
         bridge = None
         if tags is not None:

@@ -7,7 +7,7 @@ from torch import Tensor
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.runtime.monitor import monitor
 from htl.runtime.tuning import argmax, keep_temporaries
-from htl.sparse import Sparse, squared_lengths
+from htl.sparse import Sparse, squared_norms
 
 _OVERSHOOT = 1.8
 """Any factor below 2 still lowers the inertia."""
@@ -33,7 +33,7 @@ def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
     """
     keep_temporaries()
     numbers = torch.arange(len(points), device=points.device)
-    ones, half_lengths = points.new_ones(len(points)), squared_lengths(points) / 2
+    ones, half_lengths = points.new_ones(len(points)), squared_norms(points) / 2
     centres = points[
         uniform((len(points),), seed, "kmeans", device=points.device).argsort()[:count]
     ]

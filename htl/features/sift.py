@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from htl.runtime.errors import check_integer, check_number
+from htl.runtime.tuning import root_of_ratio_
 
 if TYPE_CHECKING:
     from kornia.feature import DenseSIFTDescriptor
@@ -80,8 +81,7 @@ class DenseSIFT:
         patches, limits = self._patches(cells), self.kornia.clipval * energies.sqrt()
         clipped = torch.minimum(patches, limits, out=cells.new_empty(patches.shape))
         clipped = clipped.view(LENGTH, len(images), -1)
-        # The root of each share, by way of rsqrt, which unlike sqrt is not slowed by zeros.
-        roots = torch.div(clipped.sum(0).clamp_min_(1e-30), clipped, out=clipped).rsqrt_()
+        roots = root_of_ratio_(clipped, clipped.sum(0).clamp_min_(1e-30))
         return roots.permute(1, 2, 0), textured.flatten(1)
 
     @property

@@ -22,7 +22,7 @@ from htl.sparse import (
     inner_products,
     join_rows,
     pack,
-    squared_lengths,
+    squared_norms,
     take,
     unit_rows,
     used_columns,
@@ -117,7 +117,7 @@ class NeighbourTags(Encoder):
     neighbours: int
 
     def __call__(self, instances: Matrix) -> Matrix:
-        norms = squared_lengths(self.images).masked_fill(~self.present, torch.inf)
+        norms = squared_norms(self.images).masked_fill(~self.present, torch.inf)
         products = inner_products(super().__call__(instances), self.images)
         distances = norms[:, None, :] - 2 * products  # squared, less the instance's squared norm
         nearest = distances.topk(min(self.neighbours, distances.shape[-1]), largest=False).indices

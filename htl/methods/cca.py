@@ -9,7 +9,7 @@ from htl.methods.base import bridge_footprint
 from htl.methods.svm.encoding import Encoder, Projection, SubspaceMethod
 from htl.problem import Problem
 from htl.runtime.errors import check_number
-from htl.sparse import Matrix, reciprocal, squared_lengths, take, unit_rows
+from htl.sparse import Matrix, reciprocal, squared_norms, take, unit_rows
 from htl.sparse.linalg import principal_axes
 
 _COMPONENTS = 200
@@ -72,7 +72,7 @@ class CCA(SubspaceMethod):
         projected = side @ axes
         mean = projected.sum(1, keepdim=True) / counts
         centred = (projected - mean) * mask
-        variances = squared_lengths(centred.mT)[:, None, :]
+        variances = squared_norms(centred.mT)[:, None, :]
         ridge = self.ridge * variances.sum(2, keepdim=True) / counts.clamp_max(side.shape[-1])
         scales = reciprocal(variances + ridge).sqrt()
         return axes * scales, mean * scales, centred * scales

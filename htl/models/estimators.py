@@ -14,7 +14,7 @@ from torch import Tensor
 
 from htl import methods
 from htl.data.arrays import to_matrix
-from htl.data.precomputed import class_positions, default_scaling, label_matches
+from htl.data.precomputed import class_indices, default_scaling, label_matches
 from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
 from htl.methods.plus.fusion import Views
@@ -131,7 +131,7 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
             bridge = Bridge(*sides, self.bridge_kind, matches)
         if "source" in roles:
             labels = _labels("source_labels", self._given("source_labels")).tolist()
-            indices = class_positions("source_labels", labels, classes)
+            indices = class_indices("source_labels", labels, classes)
             source = Source(matrix("source"), indices.to(self.device_))
         corpus = matrix("corpus") if "corpus" in roles else None
         target = matrix("bridge_target") if target is None else target.to(self.device_)
@@ -158,7 +158,7 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
         self._featurizer, self._columns = GivenFeatures.of(problem), _column_names(X)
         labels = torch.full((count,), -1, device=self.device_)
         if y is not None:
-            labels = class_positions("y", _labels("y", y).tolist(), classes.tolist())
+            labels = class_indices("y", _labels("y", y).tolist(), classes.tolist())
             if len(labels) != count:
                 raise InputError(f"y has {len(labels)} labels, and X {count} rows")
         with torch.no_grad():

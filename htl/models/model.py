@@ -21,7 +21,7 @@ from htl.runtime.cache import Cache
 from htl.runtime.devices import block_budget, choose_device, spans
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, row_cost, squared_lengths, take
+from htl.sparse import Matrix, row_cost, squared_norms, take
 from htl.sparse.rows import Rows
 
 
@@ -73,7 +73,7 @@ class Model:
         elif not all(isinstance(each, str) for each in instances):
             raise InputError("this model takes a list of texts")
         features = self.featurizer(instances, self.device)
-        if empty := (squared_lengths(features) == 0).nonzero()[:, 0].tolist():
+        if empty := (squared_norms(features) == 0).nonzero()[:, 0].tolist():
             is_photos = isinstance(instances, list) and isinstance(instances[0], Photo)
             names = [str(instances[at].path) if is_photos else f"input {at + 1}" for at in empty]
             monitor().note(f"The label is a guess where no feature is known: {listing(names)}.")

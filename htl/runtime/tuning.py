@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,3 +39,15 @@ def argmax(scores: Tensor) -> Tensor:
     import torch
 
     return scores.argmax(-1) if scores.is_cuda else torch.from_numpy(scores.numpy().argmax(-1))
+
+
+def root_of_ratio_(values: Tensor, totals: Tensor) -> Tensor:
+    """``sqrt(values / totals)``, in place. Zeros slow a CPU's sqrt, and not its rsqrt."""
+    import torch
+
+    return torch.div(totals, values, out=values).rsqrt_()
+
+
+def quick_exit() -> None:
+    """Spare the interpreter a last garbage collection over all that torch has imported."""
+    atexit.register(gc.freeze)

@@ -36,15 +36,9 @@ class Sparse:
     ) -> Sparse:
         """From entries whose columns rise within each row. ``rows`` counts through the stack."""
         height = math.prod(shape[:-1])
-        # Integers are sorted by radix, in a pass for each byte.
-        order = torch.argsort(rows.to(torch.int16 if height < 2**15 else torch.int32), stable=True)
+        order = torch.argsort(rows, stable=True)
         counts = torch.bincount(rows, minlength=height)
-        return cls(
-            row_offsets(counts),
-            columns.index_select(0, order),
-            values.index_select(0, order),
-            shape,
-        )
+        return cls(row_offsets(counts), columns[order], values[order], shape)
 
     @classmethod
     def from_tensor(cls, matrix: Tensor) -> Sparse:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from htl.runtime.errors import InputError
-from htl.sparse.operations import Matrix, Sparse, as_matrix, scale_columns, squared_lengths, take
+from htl.sparse.operations import Matrix, Sparse, as_matrix, scale_columns, squared_norms, take
 
 MOST_GRAM_ENTRIES = 2**27
 LEAST_SUMMARISED = 2**22
@@ -52,7 +52,7 @@ def documents_of(corpus: Corpus) -> Matrix:
 
 def squared_column_norms(corpus: Corpus) -> Tensor:
     """Each column's squared length. For a binary corpus, how many documents hold the tag."""
-    return corpus.matrix.diagonal() if isinstance(corpus, Gram) else squared_lengths(corpus.mT)
+    return corpus.matrix.diagonal() if isinstance(corpus, Gram) else squared_norms(corpus.mT)
 
 
 def with_scaled_columns(corpus: Corpus, factors: Tensor) -> Corpus:

@@ -89,7 +89,7 @@ def dense_rows(matrix: Matrix, span: slice) -> Tensor:
 def used_columns(stack: Matrix) -> Matrix:
     """Each matrix of a stack with only its columns that hold something, padded with zeros."""
     by_column = stack.mT
-    used = pack(squared_lengths(by_column) > 0)
+    used = pack(squared_norms(by_column) > 0)
     return take(by_column, torch.where(used >= 0, _row_numbers(by_column)[:, :1] + used, -1)).mT
 
 
@@ -137,7 +137,7 @@ def distributions(matrix: Matrix) -> Matrix:
     return scale_rows(matrix, reciprocal(row_sums(matrix)))
 
 
-def squared_lengths(matrix: Matrix) -> Tensor:
+def squared_norms(matrix: Matrix) -> Tensor:
     if isinstance(matrix, Tensor):
         return torch.linalg.vector_norm(matrix, dim=-1).square()
     return row_sums(entrywise(matrix, torch.square))
@@ -145,7 +145,7 @@ def squared_lengths(matrix: Matrix) -> Tensor:
 
 def unit_rows(matrix: Matrix) -> Matrix:
     """Rows scaled to length 1. Empty rows stay empty."""
-    return scale_rows(matrix, reciprocal(squared_lengths(matrix).sqrt()))
+    return scale_rows(matrix, reciprocal(squared_norms(matrix).sqrt()))
 
 
 def inner_products(left: Matrix, right: Matrix) -> Tensor:

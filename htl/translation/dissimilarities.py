@@ -19,7 +19,7 @@ from htl.sparse import (
     row_sums,
     scale_columns,
     scale_rows,
-    squared_lengths,
+    squared_norms,
     unit_rows,
 )
 from htl.sparse.rows import Rows
@@ -122,7 +122,7 @@ class NPCC(Dissimilarity):
 
 def _inverse_centred_norm(rows: Matrix) -> Tensor:
     """1 / |row - mean(row)|, and 0 for a row that is constant up to rounding."""
-    squares = squared_lengths(rows)
+    squares = squared_norms(rows)
     centred = squares - row_sums(rows).square() / rows.shape[-1]
     return reciprocal(centred * (centred > 32 * torch.finfo(rows.dtype).eps * squares)).sqrt()
 

@@ -13,7 +13,7 @@ from htl.methods.plus.regression import Readout, trust
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, pack, reciprocal, scale_columns, squared_lengths, take, unit_rows
+from htl.sparse import Matrix, pack, reciprocal, scale_columns, squared_norms, take, unit_rows
 from htl.sparse.gram import Corpus, squared_column_norms, with_scaled_columns
 from htl.sparse.linalg import centred, principal_axes
 
@@ -122,7 +122,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         held_out = (held_out - centre) * relevant[..., None]
         agreement = held_out.mT @ coordinates.double()
         covariances, axes = torch.linalg.eigh(agreement + agreement.mT)
-        variances = squared_lengths((held_out @ axes).mT)
+        variances = squared_norms((held_out @ axes).mT)
         gains = torch.ones_like(variances)
         if self.uses("calibration"):
             slopes = covariances.clamp_min(0) / 2 * reciprocal(variances)

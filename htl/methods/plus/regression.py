@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from htl.runtime.devices import uniform
-from htl.sparse import Matrix, inner_products, reciprocal, squared_lengths, take
+from htl.sparse import Matrix, inner_products, reciprocal, squared_norms, take
 
 MOST_LANDMARKS = 2048
 """The kernel is exact up to this many instances. Its decomposition costs their number cubed."""
@@ -31,7 +31,7 @@ class Kernel:
         products = inner_products(instances, self.landmarks)
         if not self.gamma:
             return products
-        norms = squared_lengths(instances)[..., None] + squared_lengths(self.landmarks)
+        norms = squared_norms(instances)[..., None] + squared_norms(self.landmarks)
         return products.mul_(2).sub_(norms).mul_(self.gamma).exp_()
 
 
@@ -72,7 +72,7 @@ class BridgeRegression:
         landmarks = take(instances, shuffled[:MOST_LANDMARKS].sort().values)
         # The kernel falls to 1/e at half the mean squared distance between instances.
         variance = float(
-            squared_lengths(landmarks).mean() - inner_products(landmarks, landmarks).mean()
+            squared_norms(landmarks).mean() - inner_products(landmarks, landmarks).mean()
         )
         self.kernel = Kernel(landmarks, 1 / max(variance, 1e-6) if gaussian else 0.0)
         rounding = 10 * torch.finfo(instances.dtype).eps

@@ -20,7 +20,7 @@ from htl.sparse import (
     entrywise,
     reciprocal,
     row_sums,
-    squared_lengths,
+    squared_norms,
     stored,
     take,
     unit_rows,
@@ -131,7 +131,7 @@ class TLRiskPlus(FusedMethod):
         weights = weights * reciprocal(weights.sum(1, keepdim=True)) / tasks.shape[1]
         centre = weights.sum(2, keepdim=True).mT @ held_out
         covariance = (weights * (held_out - centre)).sum((1, 2))
-        variance = (weights.sum(2) * squared_lengths(held_out - centre)).sum(1)
+        variance = (weights.sum(2) * squared_norms(held_out - centre)).sum(1)
         slope = (covariance * reciprocal(variance)).clamp_min(LEAST_SCALE)
         if not self.uses("calibration"):
             slope, centre = torch.ones_like(slope), torch.zeros_like(centre)
@@ -169,7 +169,7 @@ class TLRiskPlus(FusedMethod):
         weights = _centred(translated.T[tasks].mT)
         # Normalising cancels the trust, so apply it again, unless shared words carry the scores.
         strength = bridge_trust if shared is None or not shared_scores.any() else 1
-        norms = squared_lengths(weights.mT).mean(1).sqrt()
+        norms = squared_norms(weights.mT).mean(1).sqrt()
         weights = weights * (strength * TRANSLATED_NORM * reciprocal(norms))[:, None, None]
         return Readout(None, weights, weights.new_zeros(len(tasks), 1, tasks.shape[1]))
 
