@@ -1,4 +1,4 @@
-"""From files to records."""
+"""Data sets, which read files into `Records`."""
 
 from htl.data.caltech_coco import CaltechCoco
 from htl.data.layouts import DataSet

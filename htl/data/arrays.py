@@ -1,16 +1,15 @@
-"""Matrices and labels from NumPy, SciPy, MATLAB and PyTorch, in files or in memory."""
+"""Reading matrices and labels from NumPy, SciPy, MATLAB and PyTorch, in files or in memory."""
 
-import pickle
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 import torch
+from scipy.io.matlab import MatReadError, loadmat
 from torch import Tensor
 
 from htl.data.files import TextFile, kind_of, reading
@@ -20,19 +19,24 @@ from htl.runtime.errors import InputError, listing
 from htl.sparse import Matrix, Sparse, as_matrix, entrywise, value_range
 
 ARRAY_FILES = (".npy", ".npz", ".mat", ".pt", ".pth")
-_LARGEST_ARCHIVE = 2**36
+"""The suffixes of the files that hold arrays."""
+_MAX_UNPACKED_BYTES = 2**36
+"""The size limit of a compressed file's contents."""
+_PARSE_ERRORS = (ValueError, RuntimeError, KeyError, BadZipFile, UnpicklingError, MatReadError)
+"""What the libraries raise for a file that is damaged or holds more than arrays."""
 
 
 def to_matrix(name: str, value: Any) -> Matrix:
-    """A tensor, an array or a SciPy sparse matrix, as finite float32 values in two dimensions."""
+    """Convert a tensor, an array or a SciPy sparse matrix to a finite float32 matrix (n, d).
+
+    Sparse input stays sparse. Error messages call the value ``name``.
+    """
     try:
         if scipy.sparse.issparse(value):
-            entries = value.tocoo()
-            places = torch.from_numpy(np.array(entries.coords, np.int64))
-            data = torch.from_numpy(entries.data.astype(np.float32))
-            value = torch.sparse_coo_tensor(
-                places, data, entries.shape, device="cpu", check_invariants=True
-            )
+            coo = value.tocoo()
+            indices = torch.from_numpy(np.array(coo.coords, np.int64))
+            parts = indices, torch.from_numpy(coo.data.astype(np.float32)), coo.shape
+            value = torch.sparse_coo_tensor(*parts, device="cpu", check_invariants=True)
         elif not isinstance(value, Tensor | Sparse):
             value = torch.from_numpy(np.array(value, np.float32, order="C"))
     except (TypeError, ValueError) as error:
@@ -41,25 +45,26 @@ def to_matrix(name: str, value: Any) -> Matrix:
         raise InputError(f"{name} has the shape {tuple(value.shape)}, and not rows by features")
     matrix = entrywise(as_matrix(value), lambda values: values.detach().float())
     if not np.isfinite(value_range(matrix)).all():
-        raise InputError(f"{name} holds an infinite or NaN value")
+        raise InputError(f"{name} holds an infinite or NaN value; remove or replace it")
     return matrix
 
 
 def split_key(reference: str | Path) -> tuple[Path, str]:
-    """``FILE:KEY``, or a file alone."""
-    whole = Path(str(reference)).expanduser()
-    file, colon, key = str(whole).rpartition(":")
-    return (Path(file), key) if colon and not whole.exists() else (whole, "")
+    """Split ``FILE:KEY`` into the path and the key. For ``FILE`` alone, the key is empty."""
+    path = Path(str(reference)).expanduser()
+    file, colon, key = str(path).rpartition(":")
+    return (Path(file), key) if colon and not path.exists() else (path, "")
 
 
-def _contents(path: Path) -> Any:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _LARGEST_ARCHIVE:
-                raise InputError(f"{path} unpacks to over the limit of 64 GB")
+def _load_file(path: Path) -> Any:
+    """The file's one array, or its arrays by key. No pickled code is run."""
+    if is_zipfile(path):
+        with ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise InputError(f"{path} unpacks to over the limit of 64 GB; save fewer arrays")
     match kind_of(path):
         case ".mat":
-            return {k: v for k, v in scipy.io.loadmat(path).items() if not k.startswith("__")}
+            return {key: value for key, value in loadmat(path).items() if not key.startswith("__")}
         case ".pt" | ".pth":
             return torch.load(path, map_location="cpu", weights_only=True)
         case ".npz":
@@ -68,51 +73,43 @@ def _contents(path: Path) -> Any:
     return np.load(path)
 
 
-def _load(path: Path, key: str) -> Any:
+def _load_array(path: Path, key: str) -> Any:
+    """The array under the key, which may be empty if the file holds only one."""
     if kind_of(path) not in ARRAY_FILES:
-        raise InputError(f"{path} is not one of {', '.join(ARRAY_FILES)}")
-    damage = (
-        ValueError,
-        RuntimeError,
-        KeyError,
-        zipfile.BadZipFile,
-        zlib.error,
-        pickle.UnpicklingError,
-    )
+        raise InputError(f"{path} is not an array file; save it as one of {', '.join(ARRAY_FILES)}")
     try:
         with reading(path):
-            found = _contents(path)
+            content = _load_file(path)
     except InputError:
         raise
-    except (*damage, scipy.io.matlab.MatReadError) as error:
-        raise InputError(
-            f"cannot read {path} as plain arrays: {str(error).splitlines()[0][:120]}"
-        ) from error
-    if not isinstance(found, Mapping) or scipy.sparse.issparse(found):
-        return found
-    if not key and len(found) == 1:
-        return next(iter(found.values()))
-    if key not in found:
-        raise InputError(
-            f"{path} holds {listing(map(str, found), 10)}; name one as {path.name}:KEY"
-        )
-    return found[key]
+    except _PARSE_ERRORS as error:
+        cause = str(error).splitlines()[0][:120]
+        raise InputError(f"cannot read {path} as plain arrays: {cause}") from error
+    if not isinstance(content, Mapping) or scipy.sparse.issparse(content):
+        return content
+    if not key and len(content) == 1:
+        return next(iter(content.values()))
+    if key not in content:
+        keys = listing(map(str, content), 10)
+        raise InputError(f"{path} holds {keys}; name one as {path.name}:KEY")
+    return content[key]
 
 
 def read_matrix(reference: str | Path) -> Matrix:
-    return to_matrix(str(reference), _load(*split_key(reference)))
+    """Read a float32 matrix (n, d) from ``FILE`` or ``FILE:KEY``."""
+    return to_matrix(str(reference), _load_array(*split_key(reference)))
 
 
 def read_labels(reference: str | Path, encoding: str = "utf-8") -> list[str]:
-    """From an array, from a table's column (by name or number), or from a file of one to a line."""
+    """Read labels from an array, a table's column (``FILE:COLUMN``) or the lines of a .txt file."""
     path, key = split_key(reference)
     if kind_of(path) in ARRAY_FILES:
-        values = np.squeeze(np.asarray(_load(path, key)))
+        values = np.squeeze(np.asarray(_load_array(path, key)))
         if values.ndim != 1 or (values != values).any():
-            raise InputError(f"{reference} is not one label for each row, without NaN")
+            raise InputError(f"{reference} must be a vector of one label for each row, without NaN")
         items = [np.asarray(value).item() for value in values]
-        texts = [item.decode() if isinstance(item, bytes) else item for item in items]
-        labels = [f"{item:.15g}" if isinstance(item, float) else str(item) for item in texts]
+        items = [item.decode() if isinstance(item, bytes) else item for item in items]
+        labels = [f"{item:.15g}" if isinstance(item, float) else str(item) for item in items]
     elif key or kind_of(path) != ".txt":
         table = Table(path, {"label": key or "label", "encoding": encoding})
         labels = [label for _, (label,) in table.rows("label")]

@@ -1,4 +1,4 @@
-"""Fetching and unpacking a publisher's archive."""
+"""Downloading and unpacking a published archive."""
 
 import hashlib
 import tarfile
@@ -15,19 +15,40 @@ from htl.runtime.cache import filled_folder
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
 
-_BLOCK = 2**20
+_MIB = 2**20
+"""Bytes in a mebibyte, the unit of reading and of the progress bar."""
 
 
 @dataclass(frozen=True)
 class Archive:
+    """A zip or tar file on the web that holds one folder of a data set.
+
+    Args:
+        url: Its address. The last part is the name of the local file.
+        folder: The name of the folder that it holds.
+        md5: Its published checksum. Without one, a zip file is still checked by its CRCs.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> archive = Archive("https://example.org/pets.zip", folder="pets")
+        >>> with TemporaryDirectory() as root:
+        ...     with zipfile.ZipFile(Path(root, "pets.zip"), "w") as file:
+        ...         file.writestr("pets/cat.txt", "meow")
+        ...     (archive.unpacked(Path(root), download=False) / "cat.txt").read_text()
+        'meow'
+    """
+
     url: str
     folder: str
-    """The folder that the archive holds."""
     md5: str | None = None
-    """As published. A zip file without one is still checked by its own CRCs."""
 
     def unpacked(self, root: Path, download: bool) -> Path:
-        """``root / folder``: as it is, from the archive if that lies in root, or downloaded."""
+        """Return ``root / folder``, and unpack the archive first if that does not exist.
+
+        Args:
+            root: Holds or receives the archive and its folder.
+            download: Whether to download the archive if it is not in ``root``.
+        """
         folder, file = root / self.folder, root / self.url.rpartition("/")[2]
         if folder.is_dir():
             return folder
@@ -45,12 +66,13 @@ class Archive:
         return folder
 
     def _download(self, file: Path) -> None:
+        """Download the archive. The file appears only once it is complete."""
         partial = file.with_name(f".{file.name}.partial")
         try:
             with urllib.request.urlopen(self.url, timeout=60) as reply, partial.open("wb") as out:
                 size = int(reply.headers.get("Content-Length", 0))
-                with monitor().progress(f"{file.name}, MiB", -(-size // _BLOCK) or None) as advance:
-                    while block := reply.read(_BLOCK):
+                with monitor().progress(f"{file.name}, MiB", -(-size // _MIB) or None) as advance:
+                    while block := reply.read(_MIB):
                         out.write(block)
                         advance(1)
                 if size and out.tell() != size:
@@ -60,20 +82,21 @@ class Archive:
             raise InputError(f"cannot download {self.url}: {error}") from error
         partial.replace(file)
 
-    def _unpack(self, file: Path, into: Path) -> Path:
-        again = "delete it to download it again"
+    def _unpack(self, file: Path, destination: Path) -> Path:
+        """Verify and extract the archive, and return its folder within the destination."""
+        fix = "delete it to download it again"
         with file.open("rb") as content:
             if self.md5 and hashlib.file_digest(content, "md5").hexdigest() != self.md5:
-                raise InputError(f"{file} does not have the published checksum; {again}")
+                raise InputError(f"{file} does not have the published checksum; {fix}")
         try:
             if file.suffix == ".zip":
-                with zipfile.ZipFile(file) as zipped:
-                    zipped.extractall(into)
+                with zipfile.ZipFile(file) as zip_file:
+                    zip_file.extractall(destination)
             else:
-                with tarfile.open(file) as tarred:
-                    tarred.extractall(into, filter="data")
+                with tarfile.open(file) as tar_file:
+                    tar_file.extractall(destination, filter="data")
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
-            raise InputError(f"cannot unpack {file} ({error}); {again}") from error
-        if not (into / self.folder).is_dir():
-            raise InputError(f"{file} holds no folder {self.folder}")
-        return into / self.folder
+            raise InputError(f"cannot unpack {file} ({error}); {fix}") from error
+        if not (destination / self.folder).is_dir():
+            raise InputError(f"{file} holds no folder {self.folder}; check the archive's url")
+        return destination / self.folder

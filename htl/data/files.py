@@ -1,4 +1,4 @@
-"""Opening files, so that every failure names its file."""
+"""Listing folders and opening files, with errors that name the file."""
 
 import gzip
 import hashlib
@@ -15,13 +15,15 @@ import webencodings
 
 from htl.runtime.errors import InputError
 
-LONGEST_RECORD = 16_000_000
-"""Characters in a line, a field or a text file."""
+MAX_CHARACTERS = 16_000_000
+"""The size limit of a line, a field or a text file."""
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+"""What Windows and macOS leave in folders, in lower case."""
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read or decompress into an `InputError` that names the path."""
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
@@ -29,29 +31,34 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
     with reading(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _visible(folder: Path) -> list[os.DirEntry[str]]:
+def _scan(folder: Path) -> list[os.DirEntry[str]]:
+    """`visible_entries` as `os.DirEntry`, which tells a folder from a file without a stat call."""
     with reading(folder):
         entries = sorted(os.scandir(folder), key=lambda entry: os.path.normcase(entry.name))
     return [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_FILES]
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _visible(folder)]
+    """A folder's files and subfolders, sorted by name, without hidden and system files."""
+    return [folder / entry.name for entry in _scan(folder)]
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    for entry in _visible(folder):
+    """Yield the visible files of a folder and its subfolders, sorted by name."""
+    for entry in _scan(folder):
         with reading(path := folder / entry.name):
             is_folder = entry.is_dir()
         yield from files_under(path) if is_folder else [path]
 
 
 def kind_of(path: Path) -> str:
-    """
+    """A file's suffix in lower case, ignoring a final ``.gz``.
+
     >>> kind_of(Path("a.b.JSONL.gz"))
     '.jsonl'
     """
@@ -59,21 +66,24 @@ def kind_of(path: Path) -> str:
 
 
 def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file for binary reading, and decompress it if its name ends in ``.gz``."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rb")
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text file, which may be gzipped. A byte-order mark overrides the encoding."""
+
     path: Path
     encoding: str = "utf-8"
-    """For a file without a byte-order mark."""
 
     def error(self, line: int, cause: str) -> InputError:
+        """An error that names the file and a line of it."""
         return InputError(f"{self.path}, line {line}: {cause}")
 
     @contextmanager
-    def _opened(self) -> Iterator[IO[str]]:
+    def _open(self) -> Iterator[IO[str]]:
         try:
             with reading(self.path), open_bytes(self.path) as raw:
                 encoding = webencodings.decode(raw.read(3), self.encoding)[1]
@@ -81,20 +91,20 @@ class TextFile:
                 with io.TextIOWrapper(raw, encoding.codec_info.name) as file:
                     yield file
         except UnicodeError as error:
-            raise InputError(
-                f"{self.path} is not {self.encoding} text; save it as such, or set data.encoding "
-                "(Excel and older Western files have cp1252)"
-            ) from error
+            fix = "convert it, or set data.encoding (Excel and older Western files have cp1252)"
+            raise InputError(f"{self.path} is not {self.encoding} text; {fix}") from error
 
     def lines(self) -> Iterator[str]:
-        with self._opened() as file:
-            for number, line in enumerate(iter(lambda: file.readline(LONGEST_RECORD + 1), ""), 1):
-                if len(line) > LONGEST_RECORD:
-                    raise self.error(number, f"over the limit of {LONGEST_RECORD:,} characters")
+        """Yield the lines, with their line breaks."""
+        with self._open() as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_CHARACTERS + 1), ""), 1):
+                if len(line) > MAX_CHARACTERS:
+                    raise self.error(number, f"over the limit of {MAX_CHARACTERS:,} characters")
                 yield line.removeprefix("\ufeff") if number == 1 else line
 
-    def whole(self, limit: int = LONGEST_RECORD) -> str:
-        with self._opened() as file:
+    def whole(self, limit: int = MAX_CHARACTERS) -> str:
+        """Read all the text, which may have at most ``limit`` characters."""
+        with self._open() as file:
             if len(text := file.read(limit + 1)) > limit:
-                raise InputError(f"{self.path} is over the limit of {limit:,} characters")
+                raise InputError(f"{self.path} is over the limit of {limit:,} characters; split it")
         return text.removeprefix("\ufeff")

@@ -1,8 +1,8 @@
-"""What the folder layouts of photographs and of text share."""
+"""The folder layout that data sets of photographs and of texts share."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, get_args
@@ -15,6 +15,7 @@ from htl.runtime.errors import InputError, SettingError, check_choice, check_nam
 from htl.runtime.monitor import monitor
 
 ROLES = ("bridge", "source", "corpus", "corpora")
+"""What a data set can read besides the target."""
 FILES = {
     "target": "target",
     "bridge": "bridge.csv",
@@ -22,29 +23,59 @@ FILES = {
     "corpus": "corpus.jsonl.gz",
     "keywords": "keywords.csv",
 }
+"""The default name of each role's file within a data set's root."""
 
 
 @dataclass(kw_only=True)
 class DataSet(ABC, Generic[Instance]):
-    """A folder in the documented layout. A role's own path takes the place of the folder's."""
+    """Base class of `Photos` and `Texts`: a folder with a file for each role.
+
+    A role's file is the path that is given for it. Without one, it is the file in ``root`` that is
+    named for the role, in any format that `Table` reads. A subclass implements `_read_target` and
+    `_read_bridge`.
+
+    Args:
+        root: The folder.
+        target: The labelled target instances.
+        test: A fixed test set in the target's form. All of the target is then the training set.
+        bridge: The bridge rows.
+        source: The source documents, a table of ``label,text``.
+        corpus: The unlabelled documents, a table of ``text``.
+        keywords: A table of ``label,keywords``. By default a class's keyword is its name.
+        corpora: Further corpora by name.
+        classes: The classes to read. None reads all.
+        bridge_kind: What the two sides of a bridge row are; see `Bridge`.
+        source_language: A Snowball language, or ``none`` for no stemming and no stop words.
+        encoding: The encoding of the text files.
+        options: The options of each role's `Table`, as in ``{"source": {"text": "body"}}``.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> class Titles(DataSet[str]):
+        ...     def _read_target(self, table):
+        ...         rows = table.rows("title", "label")
+        ...         return [(title, label, location) for location, (title, label) in rows]
+        ...     def _read_bridge(self, table):
+        ...         return [(de, en, 1.0) for _, (de, en) in table.rows("german", "english")]
+        >>> with TemporaryDirectory() as root:
+        ...     _ = Path(root, "target.csv").write_text("label,title\\nsport,Tor\\ntech,Netz")
+        ...     Titles(root=root, bridge_kind="dictionary").read(roles=()).target
+        ['Tor', 'Netz']
+    """
 
     root: Path | str | None = None
     target: Path | str | None = None
     test: Path | str | None = None
-    """A fixed test set, which makes the whole target its training set."""
     bridge: Path | str | None = None
     source: Path | str | None = None
     corpus: Path | str | None = None
     keywords: Path | str | None = None
     corpora: Mapping[str, Path | str] | None = None
-    """Further corpora by name."""
     classes: Sequence[str] | None = None
-    """The classes to read, where not all are wanted."""
     bridge_kind: BridgeKind
     source_language: str = "english"
     encoding: str = "utf-8"
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """For each role, the options of its `Table`."""
 
     def __post_init__(self) -> None:
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
@@ -53,33 +84,38 @@ class DataSet(ABC, Generic[Instance]):
         for role in self.options:
             check_choice("options: a role", role, [*FILES, "test", *(self.corpora or ())])
             if not isinstance(self.options[role], Mapping):
-                raise SettingError(
-                    f"options.{role} must be set by key, as in options.{role}.text=body"
-                )
+                raise SettingError(f"options.{role} must be set by key: options.{role}.text=body")
         for role in [*self.options, "target"]:
-            self._table(role, Path())
+            self._table(role, Path())  # so that bad options fail before any file is read
 
     @abstractmethod
     def _read_target(self, table: Table) -> list[tuple[Instance, str, str]]:
-        """Each instance of a wanted class, with its label and its name."""
+        """(instance, label, name) for each instance of a selected class."""
 
     @abstractmethod
     def _read_bridge(self, table: Table) -> list[tuple[Instance, str, float]]:
-        """Each row's target side, source side and weight."""
+        """(target side, source side, weight) for each bridge row."""
 
-    def _wants(self, label: str) -> bool:
+    def _is_selected(self, label: str) -> bool:
         return self.classes is None or label in self.classes
 
-    def _wants_bridge(self, roles: Collection[str]) -> bool:
+    def _needs_bridge(self, roles: Collection[str]) -> bool:
         return "bridge" in roles
 
     def read(self, roles: Collection[str] = ROLES) -> Records[Instance]:
-        """The target, and the given roles, which must exist."""
-        for name in ("root", "test", *FILES):
-            if getattr(self, name) is not None:
-                self._existing(name)
+        """Read the target and the given roles.
+
+        Args:
+            roles: Any of `ROLES`. Their files must exist.
+
+        Returns:
+            The records, without duplicate instances and without bridge rows that copy an instance.
+        """
+        for role in ("root", "test", *FILES):
+            if getattr(self, role) is not None:
+                self._existing_path(role)
         records = self._target_records()
-        if self._wants_bridge(roles):
+        if self._needs_bridge(roles):
             self._add_bridge(records)
         if "bridge" in roles:
             records.keywords = self._read_keywords(records.classes)
@@ -91,103 +127,93 @@ class DataSet(ABC, Generic[Instance]):
             records.corpora[name] = self._table(name, Path(str(path)).expanduser())
         return records
 
-    def _path(self, name: str) -> Path | None:
-        """As given; or in the root, under the documented name or that name in another format."""
-        if (given := getattr(self, name)) is not None:
+    def _path(self, role: str) -> Path | None:
+        """The role's given path, or else its file in the root. The path need not exist."""
+        if (given := getattr(self, role)) is not None:
             return Path(str(given)).expanduser()
-        if (root := None if name == "root" else self._path("root")) is None:
+        if self.root is None:
             return None
-        if (root / FILES[name]).exists():
-            return root / FILES[name]
-        found = [
-            path for path in visible_entries(root) if path.name.lower().partition(".")[0] == name
-        ]
-        found = [path for path in found if not (name == "bridge" and path.is_dir())]
-        if len(found) > 1:
-            raise InputError(
-                f"{root} has {listing(path.name for path in found)}; choose with data.{name}"
-            )
-        return found[0] if found else root / FILES[name]
+        root = Path(str(self.root)).expanduser()
+        if (default := root / FILES[role]).exists():
+            return default
+        paths = [p for p in visible_entries(root) if p.name.lower().partition(".")[0] == role]
+        paths = [p for p in paths if not (role == "bridge" and p.is_dir())]  # the bridge's images
+        if len(paths) > 1:
+            raise InputError(f"{root} has {listing(p.name for p in paths)}; pick with data.{role}")
+        return paths[0] if paths else default
 
-    def _has(self, name: str) -> bool:
-        path = self._path(name)
-        return path is not None and path.exists()
+    def _has(self, role: str) -> bool:
+        return (path := self._path(role)) is not None and path.exists()
 
-    def _existing(self, name: str) -> Path:
-        if (path := self._path(name)) is None:
-            raise InputError(f"this run reads a {name}; set data.root or data.{name}")
+    def _existing_path(self, role: str) -> Path:
+        """The role's path, or an `InputError` if there is no such file."""
+        if (path := self._path(role)) is None:
+            raise InputError(f"this run reads a {role}; set data.root or data.{role}")
         with reading(path):
             if path.exists():
                 return path
-        if getattr(self, name) is not None:
-            raise InputError(f"data.{name} is {path}, which does not exist")
-        raise InputError(f"this run reads a {name}, and {path} does not exist; set data.{name}")
+        if getattr(self, role) is not None:
+            raise InputError(f"data.{role} is {path}, which does not exist")
+        raise InputError(f"this run reads a {role}, and {path} does not exist; set data.{role}")
 
-    def _table(self, name: str, path: Path | None = None) -> Table:
-        options = self.options.get(name, self.options.get("target", {}) if name == "test" else {})
-        return Table(path or self._existing(name), {"encoding": self.encoding, **options})
+    def _table(self, role: str, path: Path | None = None) -> Table:
+        """The role's table with its options. A test set without any takes the target's."""
+        options = self.options.get(role, self.options.get("target", {}) if role == "test" else {})
+        return Table(path or self._existing_path(role), {"encoding": self.encoding, **options})
 
     def _target_records(self) -> Records[Instance]:
+        """Records that hold only the target, followed by the test set if there is one."""
         rows = self._read_target(table := self._table("target"))
-        found = {label for _, label, _ in rows}
-        if absent := [label for label in self.classes or () if label not in found]:
+        present = {label for _, label, _ in rows}
+        if absent := [label for label in self.classes or () if label not in present]:
             raise InputError(f"data.classes names {listing(absent)}, which {table.path} lacks")
-        if not found:
-            raise InputError(f"{table.path} holds no class")
-        tested = [] if self.test is None else self._read_target(self._table("test"))
-        everything = rows + tested
-        labels = [label for _, label, _ in everything]
+        if not present:
+            raise InputError(f"{table.path} holds no class; add a folder for each class")
+        test_rows = [] if self.test is None else self._read_target(self._table("test"))
+        instances, labels, all_names = zip(*rows, *test_rows, strict=True)
         split = None if self.test is None else len(rows)
-        kept, classes, training = keep_distinct([row[0] for row in everything], labels, split)
-        positions = {label: position for position, label in enumerate(classes)}
-        return Records(
-            classes,
-            [everything[place][0] for place in kept],
-            [positions[labels[place]] for place in kept],
-            [everything[place][2] for place in kept],
-            self.bridge_kind,
-            self.source_language,
-            training=training,
-        )
+        kept, classes, indices, training = keep_distinct(instances, labels, split)
+        target, names = [instances[i] for i in kept], [all_names[i] for i in kept]
+        kind, language = self.bridge_kind, self.source_language
+        return Records(classes, target, indices, names, kind, language, training=training)
 
     def _add_bridge(self, records: Records[Instance]) -> None:
+        """Read the bridge into the records, without the rows that would leak a target instance."""
         rows = self._read_bridge(table := self._table("bridge"))
-        tested = set(records.target) if holds_target_instances(self.bridge_kind) else set()
-        if not (kept := [row for row in rows if row[0] not in tested]):
-            raise InputError(f"no row of {table.path} is readable and apart from the target")
+        excluded = set(records.target) if holds_target_instances(self.bridge_kind) else set()
+        if not (kept := [row for row in rows if row[0] not in excluded]):
+            raise InputError(f"every row of {table.path} is unreadable or also in the target")
         monitor().left_out("bridge rows that are also in the target", len(rows) - len(kept))
         records.bridge_target = [instance for instance, _, _ in kept]
         records.bridge_source = [text for _, text, _ in kept]
         if any(weight != 1 for _, _, weight in kept):
             records.bridge_weights = [weight for _, _, weight in kept]
 
-    def _by_class(
-        self, table: Table, column: str, classes: tuple[str, ...]
-    ) -> list[tuple[int, str]]:
-        """A table's rows as the position of their label among the classes, and their text."""
-        positions = {label: position for position, label in enumerate(classes)}
-        rows = []
-        for place, (typed, text) in table.rows("label", column):
-            if self._wants(label := clean_label(typed)):
-                if label not in positions:
+    def _texts(self, role: str, column: str, classes: Sequence[str]) -> Iterator[tuple[int, str]]:
+        """Yield the class index and the column's text for each row of a selected class."""
+        indices = {label: index for index, label in enumerate(classes)}
+        for location, (raw_label, text) in self._table(role).rows("label", column):
+            if self._is_selected(label := clean_label(raw_label)):
+                if label not in indices:
                     raise InputError(
-                        f"{place}: the label {typed!r} is not a class of the target: "
-                        f"{listing(classes, 10)}; data.classes reads only some"
+                        f"{location}: the label {raw_label!r} is not a class of the target: "
+                        f"{listing(classes, 10)}; correct it, or select classes with data.classes"
                     )
-                rows.append((positions[label], text))
-        return rows
+                yield indices[label], text
 
-    def _read_keywords(self, classes: tuple[str, ...]) -> list[list[str]]:
+    def _read_keywords(self, classes: Sequence[str]) -> list[list[str]]:
+        """Each class's keywords, or its name if it has none."""
         keywords: list[list[str]] = [[] for _ in classes]
         if self._has("keywords"):
-            for position, text in self._by_class(self._table("keywords"), "keywords", classes):
-                keywords[position] += re.findall(r"[^\s,;|]+", text)
+            for index, text in self._texts("keywords", "keywords", classes):
+                keywords[index] += re.findall(r"[^\s,;|]+", text)
         return [given or [label] for given, label in zip(keywords, classes, strict=True)]
 
     def _add_source(self, records: Records[Instance]) -> None:
-        rows = self._by_class(table := self._table("source"), "text", records.classes)
-        records.source_labels = [position for position, _ in rows]
-        records.source = [text for _, text in rows]
+        """Read the source documents into the records. Each class needs at least one."""
+        for index, text in self._texts("source", "text", records.classes):
+            records.source_labels.append(index)
+            records.source.append(text)
         present = set(records.source_labels)
-        if missing := [label for at, label in enumerate(records.classes) if at not in present]:
-            raise InputError(f"{table.path} has no document labelled {listing(missing)}")
+        if absent := [label for index, label in enumerate(records.classes) if index not in present]:
+            raise InputError(f"{self._path('source')} has no document labelled {listing(absent)}")

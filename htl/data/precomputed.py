@@ -1,8 +1,8 @@
-"""Precomputed matrices for every role."""
+"""A data set of precomputed feature matrices."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
@@ -20,30 +20,61 @@ from htl.runtime.monitor import monitor
 from htl.sparse import Matrix, as_sparse, join_rows, take, value_range
 
 Reference = Path | str | None
+"""``FILE`` or ``FILE:KEY``; or None for a role that the data set lacks."""
 
 
 def default_scaling(*matrices: Matrix | None) -> Scaling:
+    """``unit`` if any matrix has a negative value, and otherwise ``sqrt``, which suits counts."""
     signed = any(value_range(matrix)[0] < 0 for matrix in matrices if matrix is not None)
     return "unit" if signed else "sqrt"
 
 
 def class_indices(name: str, labels: Sequence[Any], classes: Sequence[Any]) -> Tensor:
-    """Refuses labels that are not the target's."""
-    positions = {label: position for position, label in enumerate(classes)}
-    if odd := set(labels) ^ positions.keys():
-        raise InputError(
-            f"{name} and the target differ in the labels {listing(sorted(map(str, odd)))}"
-        )
-    return torch.tensor([positions[label] for label in labels], device="cpu")
+    """Each label's index (n,) in the classes. The labels must use all classes and no others."""
+    indices = {label: index for index, label in enumerate(classes)}
+    if unshared := sorted(map(str, set(labels) ^ indices.keys())):
+        raise InputError(f"{name} and the target differ in the labels {listing(unshared)}")
+    return torch.tensor([indices[label] for label in labels], device="cpu")
 
 
 def label_matches(labels: Sequence[Any], classes: Sequence[Any]) -> Tensor:
+    """`Bridge.matches` from the bridge rows' labels: (classes, l), true where the two are equal."""
     return torch.tensor([[label == each for label in labels] for each in classes], device="cpu")
 
 
 @dataclass(kw_only=True)
 class Features:
-    """Each matrix or list of labels is ``FILE``, or ``FILE:KEY`` where the file holds several."""
+    """A data set of precomputed matrices in .npy, .npz, .mat or .pt files.
+
+    Each matrix or vector of labels is given as ``FILE``, or as ``FILE:KEY`` if the file holds
+    several. Labels may also be a table's column (``FILE:COLUMN``) or the lines of a .txt file.
+    `read` returns `Records` with `Records.matrices` set.
+
+    Args:
+        target: (n, d), the target instances.
+        labels: (n,), their labels.
+        test: (m, d), a fixed test set. All of the target is then the training set.
+        test_labels: (m,), its labels.
+        bridge_target: (l, d), the target side of the bridge rows.
+        bridge_source: (l, h), their source side.
+        bridge_labels: (l,), their labels, for methods that select bridge rows by class.
+        source: (s, h), the source documents.
+        source_labels: (s,), their labels.
+        corpus: (k, h), the unlabelled documents.
+        root: The folder that the files are relative to.
+        classes: The classes to read. None reads all.
+        bridge_kind: What the two sides of a bridge row are; see `Bridge`.
+        scaling: See `Problem`. By default ``sqrt``, or ``unit`` if the target has negative values.
+        encoding: The encoding of labels in text files.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as root:
+        ...     torch.save({"x": torch.eye(4), "y": torch.tensor([7, 7, 9, 9])}, Path(root, "a.pt"))
+        ...     records = Features(root=root, target="a.pt:x", labels="a.pt:y").read(roles=())
+        >>> records.classes, records.matrices.target.shape
+        (('7', '9'), torch.Size([4, 4]))
+    """
 
     target: Path | str
     labels: Path | str
@@ -67,91 +98,79 @@ class Features:
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
 
     def read(self, roles: Collection[str] = ROLES) -> Records[Any]:
-        self._read: list[object] = [self.classes, self.scaling, self.encoding]
-        target, labels, names = self._labelled("target", "labels")
+        """Read the target and the given roles, as `DataSet.read` does."""
+        self._fingerprint: list[object] = [self.classes, self.scaling, self.encoding]
+        target, labels, names = self._read_labelled("target", "labels")
         split = None if self.test is None else len(labels)
         if self.test is not None:
-            tested, more_labels, more_names = self._labelled("test", "test_labels")
-            if tested.shape[1] != target.shape[1]:
-                raise InputError(
-                    f"data.test has {tested.shape[1]} columns, and data.target {target.shape[1]}"
-                )
-            target, labels, names = (
-                join_rows(target, tested),
-                labels + more_labels,
-                names + more_names,
-            )
-        identities = _identities(target)
-        kept, classes, training = keep_distinct(identities, labels, split)
+            test, test_labels, test_names = self._read_labelled("test", "test_labels")
+            if (width := test.shape[1]) != target.shape[1]:
+                raise InputError(f"data.test has {width} columns, and the target {target.shape[1]}")
+            target = join_rows(target, test)
+            labels, names = labels + test_labels, names + test_names
+        digests = _row_digests(target)
+        kept, classes, indices, training = keep_distinct(digests, labels, split)
         if absent := [label for label in self.classes or () if label not in classes]:
             raise InputError(f"data.classes names {listing(absent)}, which the target lacks")
-        matrices = Matrices(
-            _rows(target, kept), self.scaling or default_scaling(target), self._read
-        )
-        indices = class_indices("", [labels[row] for row in kept], classes).tolist()
-        records: Records[Any] = Records(
-            classes, [], indices, [names[row] for row in kept], self.bridge_kind, "none"
-        )
+        scaling, names = self.scaling or default_scaling(target), [names[i] for i in kept]
+        matrices = Matrices(_take_rows(target, kept), scaling, self._fingerprint)
+        records: Records[Any] = Records(classes, [], indices, names, self.bridge_kind, "none")
         records.training, records.matrices = training, matrices
         if "bridge" in roles:
-            self._add_bridge(matrices, set(identities))
+            self._add_bridge(matrices, set(digests))
         if "source" in roles:
-            matrices.source, labels, _ = self._labelled("source", "source_labels")
+            matrices.source, labels, _ = self._read_labelled("source", "source_labels")
             records.source_labels = class_indices("data.source_labels", labels, classes).tolist()
         if "corpus" in roles:
-            matrices.corpus = read_matrix(self._reference("corpus"))
+            matrices.corpus = read_matrix(self._resolve("corpus"))
         return records
 
-    def _reference(self, name: str) -> Path:
+    def _resolve(self, name: str) -> Path:
+        """The argument of this name, relative to the root. Its file joins the fingerprint."""
         if (given := getattr(self, name)) is None:
-            raise InputError(f"this run reads data.{name}, which is not set")
+            raise InputError(f"this run reads data.{name}; set it to FILE or FILE:KEY")
         reference = Path(str(self.root or "")).expanduser() / Path(str(given)).expanduser()
         path, key = split_key(reference)
-        self._read.append((name, file_digest(path), key))
+        self._fingerprint.append((name, file_digest(path), key))
         return reference
 
-    def _labels(self, name: str, of: str, count: int) -> list[str]:
-        if len(labels := read_labels(self._reference(name), self.encoding)) != count:
-            raise InputError(f"data.{name} has {len(labels)} labels, and data.{of} {count} rows")
+    def _read_labels(self, name: str, role: str, count: int) -> list[str]:
+        """The labels of the ``count`` rows of a role's matrix."""
+        if len(labels := read_labels(self._resolve(name), self.encoding)) != count:
+            raise InputError(f"data.{name} has {len(labels)} labels, and data.{role} {count} rows")
         return labels
 
-    def _labelled(self, name: str, labels_name: str) -> tuple[Matrix, list[str], list[str]]:
-        matrix = read_matrix(reference := self._reference(name))
-        labels = self._labels(labels_name, name, matrix.shape[0])
-        rows = [row for row, label in enumerate(labels) if label in (self.classes or [label])]
-        return (
-            _rows(matrix, rows),
-            [labels[r] for r in rows],
-            [f"{reference}, row {r + 1}" for r in rows],
-        )
+    def _read_labelled(self, role: str, labels_name: str) -> tuple[Matrix, list[str], list[str]]:
+        """The rows of a role's matrix that are of a selected class, with labels and names."""
+        matrix = read_matrix(reference := self._resolve(role))
+        labels = self._read_labels(labels_name, role, matrix.shape[0])
+        kept = [i for i, label in enumerate(labels) if label in (self.classes or [label])]
+        names = [f"{reference}, row {i + 1}" for i in kept]
+        return _take_rows(matrix, kept), [labels[i] for i in kept], names
 
-    def _add_bridge(self, matrices: Matrices, tested: set[bytes]) -> None:
-        target, source = (
-            read_matrix(self._reference(f"bridge_{side}")) for side in ("target", "source")
-        )
-        if (count := target.shape[0]) != source.shape[0]:
-            raise InputError(
-                f"data.bridge_target has {count} rows, and data.bridge_source {source.shape[0]}"
-            )
-        copies = tested if holds_target_instances(self.bridge_kind) else set()
-        if not (rows := [row for row, key in enumerate(_identities(target)) if key not in copies]):
-            raise InputError("every row of data.bridge_target is also in the target")
-        monitor().left_out("bridge rows that are also in the target", count - len(rows))
-        matrices.bridge = _rows(target, rows), _rows(source, rows)
+    def _add_bridge(self, matrices: Matrices, target_digests: set[bytes]) -> None:
+        """Read the bridge into the matrices, without the rows that would leak a target instance."""
+        target = read_matrix(self._resolve("bridge_target"))
+        source = read_matrix(self._resolve("bridge_source"))
+        if (count := target.shape[0]) != (other := source.shape[0]):
+            raise InputError(f"data.bridge_target has {count} rows, and data.bridge_source {other}")
+        excluded = target_digests if holds_target_instances(self.bridge_kind) else set()
+        if not (kept := [i for i, row in enumerate(_row_digests(target)) if row not in excluded]):
+            raise InputError("every row of data.bridge_target is also in the target; use others")
+        monitor().left_out("bridge rows that are also in the target", count - len(kept))
+        matrices.bridge = _take_rows(target, kept), _take_rows(source, kept)
         if self.bridge_labels is not None:
-            labels = self._labels("bridge_labels", "bridge_target", count)
-            matrices.bridge_labels = [labels[row] for row in rows]
+            labels = self._read_labels("bridge_labels", "bridge_target", count)
+            matrices.bridge_labels = [labels[i] for i in kept]
 
 
-def _rows(matrix: Matrix, rows: Sequence[int]) -> Matrix:
-    return take(matrix, torch.tensor(rows, dtype=torch.int64, device=matrix.device))
+def _take_rows(matrix: Matrix, indices: Sequence[int]) -> Matrix:
+    return take(matrix, torch.tensor(indices, dtype=torch.int64, device=matrix.device))
 
 
-def _identities(matrix: Matrix) -> list[bytes]:
-    """Equal for equal rows, whether dense or sparse."""
+def _row_digests(matrix: Matrix) -> list[bytes]:
+    """A hash of each row, which is the same whether the matrix is dense or sparse."""
     sparse = as_sparse(matrix)
     columns, values = sparse.columns.numpy(), sparse.values.numpy()
     spans = pairwise(sparse.offsets.tolist())
-    return [
-        hashlib.sha256(columns[a:b].tobytes() + values[a:b].tobytes()).digest() for a, b in spans
-    ]
+    return [sha256(columns[a:b].tobytes() + values[a:b].tobytes()).digest() for a, b in spans]

@@ -1,4 +1,4 @@
-"""What a data set holds, before any feature is computed."""
+"""The contents of a data set, before any feature is extracted."""
 
 import re
 import unicodedata
@@ -19,18 +19,27 @@ from htl.runtime.monitor import monitor
 from htl.sparse import Matrix
 
 Instance = TypeVar("Instance", Photo, str)
+"""A target instance before feature extraction: a photograph or a text."""
 
 
 @dataclass
 class Matrices:
-    """Precomputed features, in place of images and texts. A role that was not read is None."""
+    """Precomputed features, which replace images and texts. A role that was not read is None.
+
+    Args:
+        target: (n, d), the target instances.
+        scaling: How instances are scaled for a classifier; see `Problem`.
+        fingerprint: A value that changes with the content of the files that were read.
+        bridge: The target side (l, d) and the source side (l, h) of the bridge rows.
+        bridge_labels: The label of each bridge row.
+        source: (s, h), the source documents.
+        corpus: (k, h), the unlabelled documents.
+    """
 
     target: Matrix
     scaling: Scaling
     fingerprint: object
-    """Changes with the content of the files that they were read from."""
     bridge: tuple[Matrix, Matrix] | None = None
-    """The target side (l, d) and the source side (l, h)."""
     bridge_labels: list[str] | None = None
     source: Matrix | None = None
     corpus: Matrix | None = None
@@ -38,13 +47,40 @@ class Matrices:
 
 @dataclass
 class Records(Generic[Instance]):
-    """A role that was not read is empty."""
+    """The photographs, texts and labels of a data set. A role that was not read is empty.
+
+    A data set's ``read`` returns them, and `build_problem` turns them into matrices.
+
+    Args:
+        classes: The classes' names.
+        target: The n target instances: photos or texts.
+        labels: (n,), indices into ``classes``.
+        names: (n,), each instance's file or line, for display.
+        bridge_kind: What the two sides of a bridge row are; see `Bridge`.
+        source_language: The language of the bridge's source side, the source and the corpus.
+        target_language: The language of the target instances, if they are texts.
+        bridge_target: (l,), the target side of the bridge rows.
+        bridge_source: (l,), the text of their source side.
+        bridge_weights: (l,), the weights of a dictionary's rows. None means that all are 1.
+        keywords: Each class's keywords, if the bridge role was read. A text matches a keyword of
+            several words if it holds them all.
+        source: (s,), the source documents.
+        source_labels: (s,), indices into ``classes``.
+        corpus: The unlabelled documents, which stay on disk to be streamed.
+        corpora: Further corpora by name.
+        training: With a fixed test set, the number of training instances, which come first.
+        matrices: Precomputed features, in place of the photos and texts.
+
+    Example:
+        >>> texts, names = ["Tor", "Ball", "Netz"], ["a", "b", "c"]
+        >>> Records(("sport", "tech"), texts, [0, 0, 1], names, "dictionary", "english").class_sizes
+        [2, 1]
+    """
 
     classes: tuple[str, ...]
     target: list[Instance]
     labels: list[int]
     names: list[str]
-    """What to call each target instance: its file, or its line."""
     bridge_kind: BridgeKind
     source_language: str
     target_language: str | None = None
@@ -52,19 +88,16 @@ class Records(Generic[Instance]):
     bridge_source: list[str] = field(default_factory=list)
     bridge_weights: list[float] | None = None
     keywords: list[list[str]] = field(default_factory=list)
-    """For each class, its keywords. A keyword of several words needs them all."""
     source: list[str] = field(default_factory=list)
     source_labels: list[int] = field(default_factory=list)
     corpus: Table | None = None
-    """Left on disk, to be streamed."""
     corpora: dict[str, Table] = field(default_factory=dict)
     training: int | None = None
-    """With a fixed split, how many of the first instances are the training set."""
     matrices: Matrices | None = None
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the content of what was read, and not with where it lies."""
+        """A hash that changes with the content that was read, but not with the files' paths."""
 
         def content(item: Photo | Table | Matrices) -> object:
             return item.digest if isinstance(item, Photo) else item.fingerprint
@@ -73,41 +106,50 @@ class Records(Generic[Instance]):
 
     @property
     def class_sizes(self) -> list[int]:
+        """The number of target instances of each class."""
         counts = Counter(self.labels)
-        return [counts[position] for position in range(len(self.classes))]
+        return [counts[index] for index in range(len(self.classes))]
 
 
 def clean_label(label: str) -> str:
-    """One spelling for what looks the same: macOS, for one, stores accents apart from letters."""
+    """Normalise a label's spaces and Unicode form: macOS stores accents apart from letters."""
     return " ".join(unicodedata.normalize("NFKC", label).split())
 
 
 def refuse_lookalikes(labels: Iterable[str], path: Path) -> None:
-    """Labels such as 'sport' and 'Sport.' are likelier a slip than two classes."""
-    seen: dict[str, str] = {}
+    """Refuse labels such as 'sport' and 'Sport.', which are more likely a typo than two classes."""
+    spellings: dict[str, str] = {}
     for label in dict.fromkeys(labels):
-        first = seen.setdefault(re.sub(r"[.,;:]+$", "", label.casefold()), label)
+        first = spellings.setdefault(re.sub(r"[.,;:]+$", "", label.casefold()), label)
         if first != label:
-            raise InputError(
-                f"{path} has the labels {first!r} and {label!r}; "
-                "spell them alike, or apart by more than case or a closing mark"
-            )
+            fix = "spell them alike, or make them differ in more than case and final punctuation"
+            raise InputError(f"{path} has the labels {first!r} and {label!r}; {fix}")
 
 
 def keep_distinct(
     instances: Sequence[Hashable], labels: Sequence[str], training: int | None
-) -> tuple[list[int], tuple[str, ...], int | None]:
-    """Each instance once, so that none is both trained and tested on, and none with two labels.
+) -> tuple[list[int], tuple[str, ...], list[int], int | None]:
+    """Keep the first copy of each instance, so that none is both trained and tested on.
 
-    Returns the positions to keep, the classes, and how many of the first ``training`` are kept.
+    An instance whose copies have different labels is dropped altogether.
+
+    Args:
+        instances: (n,), the instances or their hashes.
+        labels: (n,), their labels.
+        training: With a fixed test set, the number of training instances, which come first.
+
+    Returns:
+        The indices of the kept instances, the sorted classes, each kept instance's class index,
+        and how many training instances are kept.
     """
-    seen: dict[Hashable, dict[str, int]] = {}
-    for place, (instance, label) in enumerate(zip(instances, labels, strict=True)):
-        seen.setdefault(instance, {}).setdefault(label, place)
-    kept = [place for places in seen.values() if len(places) == 1 for place in places.values()]
+    first_seen: dict[Hashable, dict[str, int]] = {}
+    for index, (instance, label) in enumerate(zip(instances, labels, strict=True)):
+        first_seen.setdefault(instance, {}).setdefault(label, index)
+    kept = [i for by_label in first_seen.values() if len(by_label) == 1 for i in by_label.values()]
     monitor().left_out("target instances that are copies of others", len(instances) - len(kept))
-    classes, count = set(labels), training and bisect_left(kept, training)
-    for part, name in [(kept[:count], "target"), (kept[count:], "test set")]:
-        if emptied := sorted(classes - {labels[place] for place in part}):
-            raise InputError(f"the {name} has no instance of {listing(emptied)}, copies aside")
-    return kept, tuple(sorted(classes)), count
+    classes = {label: index for index, label in enumerate(sorted(set(labels)))}
+    training = training and bisect_left(kept, training)
+    for part, name in [(kept[:training], "target"), (kept[training:], "test set")]:
+        if absent := sorted(classes.keys() - {labels[i] for i in part}):
+            raise InputError(f"the {name} has no instance of {listing(absent)}, copies aside")
+    return kept, tuple(classes), [classes[labels[i]] for i in kept], training

@@ -1,8 +1,8 @@
 """Documents as the target, with a dictionary or paired documents as the bridge."""
 
-import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from htl.data.formats import without_notes
 from htl.data.layouts import ROLES, DataSet
@@ -14,44 +14,58 @@ from htl.runtime.errors import InputError
 
 @dataclass(kw_only=True)
 class Texts(DataSet[str]):
-    """A target of ``label,text``, and a bridge of ``source,target``."""
+    """A data set whose instances are texts in another language. `read` returns its `Records`.
+
+    The target is a table of ``label,text`` or a folder of ``<label>/*.txt``. The bridge is a table
+    of ``source,target`` with an optional ``weight``. `DataSet` describes the other roles and
+    arguments.
+
+    Args:
+        bridge_kind: ``dictionary`` for pairs of words, ``paired`` for pairs of documents, or
+            another kind of `Bridge`.
+        target_language: A Snowball language, or ``none`` for no stemming and no stop words.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as root:
+        ...     _ = Path(root, "target.csv").write_text("label,text\\nsport,Tor\\ntech,Netz")
+        ...     _ = Path(root, "bridge.csv").write_text("source,target\\ngoal,Tor\\nnet,Netz")
+        ...     records = Texts(root=root, target_language="german").read(roles={"bridge"})
+        >>> records.target, records.bridge_source
+        (['Tor', 'Netz'], ['goal', 'net'])
+    """
 
     bridge_kind: BridgeKind = "dictionary"
     target_language: str
 
     def read(self, roles: Collection[str] = ROLES) -> Records[str]:
-        records = super().read(roles)
-        records.target_language = self.target_language
-        return records
+        """Read the target and the given roles, as `DataSet.read` does."""
+        return replace(super().read(roles), target_language=self.target_language)
 
     def _read_target(self, table: Table) -> list[tuple[str, str, str]]:
-        rows = [
-            (text, clean_label(label), place)
-            for place, (label, text) in table.rows("label", "text")
-        ]
+        labelled = table.rows("label", "text")
+        rows = [(text, clean_label(label), location) for location, (label, text) in labelled]
         refuse_lookalikes((label for _, label, _ in rows), table.path)
-        return [row for row in rows if self._wants(row[1])]
+        return [(text, label, name) for text, label, name in rows if self._is_selected(label)]
 
     def _read_bridge(self, table: Table) -> list[tuple[str, str, float]]:
         sides = "source", "target"
         # Ding's files have German first.
         is_reversed = table.format(*sides) == "ding" and self.target_language == "german"
         swap, rows = table.options.get("swap", is_reversed), []
-        for place, (*words, weight) in table.rows(*sides, may_be_empty=sides, optional=["weight"]):
-            source, target = words[::-1] if swap else words
+        entries = table.rows(*sides, may_be_empty=sides, optional=["weight"])
+        for location, (*texts, weight) in entries:
+            source, target = texts[::-1] if swap else texts
             if self.bridge_kind == "dictionary":
                 source, target = without_notes(source), without_notes(target)
-            rows.append((target, source, _weight(weight, place)))
+            rows.append((target, source, _parse_weight(weight, location)))
         return rows
 
 
-def _weight(text: str, place: str) -> float:
-    try:
-        weight = float(text or 1)
-    except ValueError:
-        weight = math.nan
-    if not 0 <= weight < 1e30:
-        raise InputError(
-            f"{place}: the weight {text!r} is not a number from 0, with a decimal point"
-        )
-    return weight
+def _parse_weight(text: str, location: str) -> float:
+    """A bridge row's weight, which is 1 if the text is empty."""
+    with suppress(ValueError):
+        if 0 <= (weight := float(text or 1)) < 1e30:
+            return weight
+    raise InputError(f"{location}: the weight must be a number from 0, such as 0.5, not {text!r}")

@@ -1,4 +1,4 @@
-"""From records to the matrices of a `Problem`."""
+"""Feature extraction, which turns `Records` into the matrices of a `Problem`."""
 
 from htl.features.backbones import Backbone
 from htl.features.build import build_problem

@@ -7,19 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htl.data import Records
 from htl.data.images import Photo
 from htl.data.precomputed import label_matches
-from htl.data.records import Matrices
+from htl.data.records import Matrices, Records
+from htl.features import featurizers
 from htl.features.backbones import Backbone
-from htl.features.documents import Reader, binary
-from htl.features.featurizers import (
-    BackboneFeaturizer,
-    Featurizer,
-    GivenFeatures,
-    HistogramFeaturizer,
-    TextFeaturizer,
-)
+from htl.features.documents import TextCounter, binary
 from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures, inverse_document_frequency
 from htl.features.words import Analyzer, Counts
@@ -40,16 +33,39 @@ def build_problem(
     cache: Cache | None = None,
     summarise: bool = False,
 ) -> tuple[Problem, Tensor]:
-    """The problem, with the roles that were read, and apart from it the target's labels (n,).
+    """Extract the features of every role that was read.
 
     Args:
-        summarise: whether a large corpus may become its Gram matrix; see `Method.needs_documents`.
+        records: What a data set's ``read`` returned.
+        images: The features of photographs. By default `VisualWords`.
+        text: The features of texts. By default tf-idf.
+        device: Where the matrices are computed and kept. ``auto`` prefers CUDA.
+        cache: Keeps features between runs. By default it is the user's cache folder.
+        summarise: Whether a large corpus may be replaced by its Gram matrix; see
+            `Method.needs_documents`.
+
+    Returns:
+        The problem, and the target's labels (n,), which a problem does not hold.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from tempfile import TemporaryDirectory
+        >>> texts = ["Ball Tor", "Tor Netz", "Ball Netz"]
+        >>> languages = {"source_language": "english", "target_language": "german"}
+        >>> records = Records(("a", "b"), texts, [0, 1, 1], texts, "dictionary", **languages)
+        >>> with TemporaryDirectory() as folder:
+        ...     problem, labels = build_problem(records, device="cpu", cache=Cache(Path(folder)))
+        >>> problem.target_words, labels.tolist()
+        (['ball', 'netz', 'tor'], [0, 1, 1])
     """
     return Extraction(records, images, text, device, cache).problem(summarise)
 
 
 class Extraction:
-    """One data set's features, and what gives new instances the same ones."""
+    """The features of one data set, and the featurizer that gives new instances the same ones.
+
+    The arguments are those of `build_problem`.
+    """
 
     def __init__(
         self,
@@ -62,168 +78,152 @@ class Extraction:
         self.records, self.text = records, text or TextFeatures()
         self.images = images or VisualWords()
         self.device, self.cache = choose_device(device), cache or Cache()
+        self._uses_bridge = bool(records.keywords)
+        """False if the bridge was not read, or was read only to fit the codebook."""
 
     def problem(self, summarise: bool) -> tuple[Problem, Tensor]:
-        labels = torch.tensor(self.records.labels, device=self.device)
-        if self.records.matrices is not None:
-            return _from_matrices(self.records, self.records.matrices).to(self.device), labels
-        records, reader = self.records, self._reader(self.records.source_language)
+        """The problem and the target's labels (n,), as `build_problem` returns them."""
+        records, labels = self.records, torch.tensor(self.records.labels, device=self.device)
+        if records.matrices is not None:
+            return _from_matrices(records, records.matrices).to(self.device), labels
+        counter = self._counter(records.source_language)
         is_text = records.target_language is not None
-        documents = self._documents() if is_text else None
+        text_features = self._text_features() if is_text else None
         target_words = self._text_featurizer.vocabulary if is_text else []
-        tags = corpus = matches = keywords = source = None
-        vocabulary: list[str] = []
-        if records.keywords:
-            vocabulary, tags, matches, keywords = _source_side(records, self.text, reader)
+        bridge = tags = corpus = matches = keywords = source = None
+        words: list[str] = []
+        if self._uses_bridge:
+            words, tags, matches, keywords = self._bridge_source(counter)
         if records.source:
-            source = _labelled_source(records, vocabulary, target_words, self.text, reader)
-        if records.keywords and records.corpus is not None:
-            corpus = reader.occurrences(records.corpus, vocabulary, summarise)
-        corpora = {
-            name: reader.occurrences(table, vocabulary, summarise)
-            for name, table in records.corpora.items()
-        }
-        # Last, so that a fault in a text file does not wait for the slowest part.
-        target, *other_side = documents or self._photographs()
+            source = self._source(counter, words, target_words)
+        if self._uses_bridge and records.corpus is not None:
+            corpus = counter.occurrences(records.corpus, words, summarise)
+        tables = records.corpora
+        corpora = {name: counter.occurrences(tables[name], words, summarise) for name in tables}
+        # Images are the slowest part. They come last, so that an error in a text shows at once.
+        target, *bridge_target = text_features or self._image_features()
         if empty := int((squared_norms(target) == 0).sum()):
             monitor().note(f"{empty} target instances have no features.")
-        bridge = None
         if tags is not None:
-            bridge = Bridge(other_side[0], tags, records.bridge_kind, matches, keywords)
+            bridge = Bridge(bridge_target[0], tags, records.bridge_kind, matches, keywords)
         scaling = "unit" if is_text else self.images.scaling
         roles = target, bridge, source, corpus
-        return Problem(records.classes, *roles, scaling, vocabulary, target_words, corpora), labels
+        return Problem(records.classes, *roles, scaling, words, target_words, corpora), labels
 
-    def featurizer(self, problem: Problem) -> Featurizer:
+    def featurizer(self, problem: Problem) -> featurizers.Featurizer:
+        """The function that maps new instances to the problem's d target features."""
         if self.records.matrices is not None:
-            return GivenFeatures.of(problem)
+            return featurizers.GivenFeatures.of(problem)
         if self.records.target_language is not None:
             return self._text_featurizer
         if isinstance(self.images, Backbone):
-            return BackboneFeaturizer.of(self.images)
-        codebook = self.images.cached_codebook(self._fitted_on, self.cache, self.device)
-        return HistogramFeaturizer(self.images, codebook)
+            return featurizers.BackboneFeaturizer.of(self.images)
+        codebook = self.images.cached_codebook(self._codebook_photos, self.cache, self.device)
+        return featurizers.HistogramFeaturizer(self.images, codebook)
 
-    def _reader(self, language: str | None) -> Reader:
-        return Reader(Analyzer(str(language), self.text.stop_words), self.cache, self.device)
+    def _counter(self, language: str | None) -> TextCounter:
+        return TextCounter(Analyzer(str(language), self.text.stop_words), self.cache, self.device)
 
     @property
-    def _fitted_on(self) -> list[Photo]:
+    def _codebook_photos(self) -> list[Photo]:
+        """The photos that a codebook is fitted on: the bridge's, or else the training set's."""
         return self.records.bridge_target or self.records.target[: self.records.training]
 
-    def _photographs(self) -> Sequence[Matrix]:
-        """The target and, where a method reads it, the bridge's Z."""
-        records = self.records
-        if self.images.fits_on_images and not records.bridge_target:
-            monitor().note(
-                "Without a bridge, the codebook is fitted on the unlabelled target images."
-            )
-        groups = [records.target, records.bridge_target] if records.keywords else [records.target]
-        return self.images.extract(groups, self._fitted_on, self.cache, self.device)
+    def _image_features(self) -> Sequence[Matrix]:
+        """The target (n, d), followed by the bridge's target side (l, d) if it is used."""
+        target, bridge = self.records.target, self.records.bridge_target
+        if self.images.fits_on_images and not bridge:
+            note = "Without a bridge, the codebook is fitted on the unlabelled target images."
+            monitor().note(note)
+        groups = [target, bridge] if self._uses_bridge else [target]
+        return self.images.extract(groups, self._codebook_photos, self.cache, self.device)
 
     @cached_property
     def _training_counts(self) -> Counts:
-        records = self.records
-        return self._reader(records.target_language).count(records.target[: records.training])
+        """The word counts of the target's texts, without those of a fixed test set."""
+        training_texts = self.records.target[: self.records.training]
+        return self._counter(self.records.target_language).count(training_texts)
 
     @cached_property
-    def _text_featurizer(self) -> TextFeaturizer:
-        counts, least = self._training_counts, self.text.min_count
-        if not (vocabulary := counts.frequent(least)):
-            raise InputError(f"no word is in {least} or more target documents (text.min_count)")
-        idf = inverse_document_frequency(counts.over(vocabulary))
-        analyzer = self._reader(self.records.target_language).analyzer
-        return TextFeaturizer(analyzer, self.text, vocabulary, idf)
+    def _text_featurizer(self) -> featurizers.TextFeaturizer:
+        """The target's vocabulary and idf, fitted on the training texts."""
+        counts, min_count = self._training_counts, self.text.min_count
+        if not (vocabulary := counts.frequent_words(min_count)):
+            raise InputError(f"no word is in {min_count}+ target documents; lower text.min_count")
+        idf = inverse_document_frequency(counts.reindex(vocabulary))
+        analyzer = self._counter(self.records.target_language).analyzer
+        return featurizers.TextFeaturizer(analyzer, self.text, vocabulary, idf)
 
-    def _documents(self) -> Sequence[Matrix]:
-        """Over the target's vocabulary: the target and, where a method reads it, Z."""
-        records, reader = self.records, self._reader(self.records.target_language)
+    def _text_features(self) -> Sequence[Matrix]:
+        """The target (n, d), followed by the bridge's target side (l, d) if it is used."""
+        records, count = self.records, self._counter(self.records.target_language).count
         _check_language(records)
         featurizer = self._text_featurizer
-        counts = self._training_counts if records.training is None else reader.count(records.target)
-        target = featurizer.weigh(counts.over(featurizer.vocabulary))
-        if not records.keywords:
+        counts = self._training_counts if records.training is None else count(records.target)
+        target = featurizer.weigh(counts.reindex(featurizer.vocabulary))
+        if not self._uses_bridge:
             return [target]
-        side = reader.count(records.bridge_target).over(featurizer.vocabulary)
-        other = reader.count(records.bridge_source).over(featurizer.vocabulary)
-        found, misplaced = (len(matrix.columns.unique()) for matrix in (side, other))
-        if misplaced > 2 * max(found, 1) and records.source_language != records.target_language:
-            raise InputError(
-                "the target's words are mostly in the bridge's source column; "
-                "if the file goes the other way, set data.options.bridge.swap=true (or false)"
-            )
-        if not len(side.values):
+        target_side = count(records.bridge_target).reindex(featurizer.vocabulary)
+        source_side = count(records.bridge_source).reindex(featurizer.vocabulary)
+        in_target, in_source = (len(side.columns.unique()) for side in (target_side, source_side))
+        if in_source > 2 * max(in_target, 1) and records.source_language != records.target_language:
+            fix = "if its columns are reversed, set data.options.bridge.swap=true (or false)"
+            raise InputError(f"the target's words are mostly in the bridge's source column; {fix}")
+        if not in_target:
             raise InputError("the target documents share no word with the bridge's target column")
-        is_weighted = holds_target_instances(records.bridge_kind)
-        return [target, featurizer.weigh(side) if is_weighted else binary(side)]
+        weigh = featurizer.weigh if holds_target_instances(records.bridge_kind) else binary
+        return [target, weigh(target_side)]
+
+    def _bridge_source(self, counter: TextCounter) -> tuple[list[str], Matrix, Tensor, Tensor]:
+        """The h source words, and the `Bridge`'s ``source``, ``matches`` and ``keywords``."""
+        records, counts = self.records, counter.count(self.records.bridge_source)
+        min_count = 1 if records.bridge_kind == "dictionary" else self.text.min_count
+        if not (words := counts.frequent_words(min_count)):
+            raise InputError(f"no source word is in {min_count}+ bridge rows; see text.min_count")
+        weigh = self.text.weigh if holds_source_instances(records.bridge_kind) else binary
+        tags: Matrix = weigh(counts.reindex(words))
+        if records.bridge_weights is not None:
+            if records.bridge_kind != "dictionary":
+                raise InputError("only a dictionary's rows take weights; remove the weight column")
+            weights = torch.tensor(records.bridge_weights, device=self.device)
+            tags = scale_rows(tags, weights / weights.mean())
+        matches, stems = counter.matches(counts, records.keywords)
+        keywords = torch.tensor([word in stems for word in words], device=self.device)
+        return words, tags, matches, keywords
+
+    def _source(self, counter: TextCounter, words: list[str], target_words: list[str]) -> Source:
+        """The source documents over the h source words, and over any target words."""
+        counts = counter.count(self.records.source)
+        weighted = Counts(counts.words, self.text.weigh(counts.matrix))
+        documents = weighted.reindex(words)
+        labels = torch.tensor(self.records.source_labels, device=self.device)
+        bridged = set(labels[row_sums(documents) > 0].tolist())
+        if absent := listing(c for i, c in enumerate(self.records.classes) if i not in bridged):
+            raise InputError(f"the source documents of {absent} share no word with the bridge")
+        unbridged = (row_sums(weighted.matrix) - row_sums(documents)).clamp_min(0)
+        shared = weighted.reindex(target_words) if target_words else None
+        return Source(documents, labels, unbridged, shared)
 
 
 def _from_matrices(records: Records[Any], matrices: Matrices) -> Problem:
+    """The problem of a data set of precomputed features."""
+    classes, labels = records.classes, matrices.bridge_labels
     bridge = source = None
     if matrices.bridge is not None:
-        labels = matrices.bridge_labels
-        matches = None if labels is None else label_matches(labels, records.classes)
+        matches = None if labels is None else label_matches(labels, classes)
         bridge = Bridge(*matrices.bridge, records.bridge_kind, matches)
     if matrices.source is not None:
         source = Source(matrices.source, torch.tensor(records.source_labels, device="cpu"))
-    return Problem(
-        records.classes, matrices.target, bridge, source, matrices.corpus, matrices.scaling
-    )
+    return Problem(classes, matrices.target, bridge, source, matrices.corpus, matrices.scaling)
 
 
 def _check_language(records: Records[str]) -> None:
-    some = records.target[:: 1 + len(records.target) // 200]
-    own, foreign = (
-        Analyzer(str(name)).stop_word_count(some)
-        for name in (records.target_language, records.source_language)
-    )
-    if own and foreign > 5 * own + 50:
-        raise InputError(
-            f"the target reads as {records.source_language}, which is not data.target_language"
-        )
+    """Refuse a target with far more stop words of the source language than of its own.
 
-
-def _source_side(
-    records: Records[Any], text: TextFeatures, reader: Reader
-) -> tuple[list[str], Matrix, Tensor, Tensor]:
-    """The bridge's source words, and its `Bridge.source`, ``matches`` and ``keywords``."""
-    counts = reader.count(records.bridge_source)
-    least = 1 if records.bridge_kind == "dictionary" else text.min_count
-    if not (vocabulary := counts.frequent(least)):
-        raise InputError(
-            f"no source word is in {least} or more rows of the bridge (text.min_count)"
-        )
-    weigh = text.weigh if holds_source_instances(records.bridge_kind) else binary
-    tags: Matrix = weigh(counts.over(vocabulary))
-    if records.bridge_weights is not None:
-        if records.bridge_kind != "dictionary":
-            raise InputError("only a dictionary's rows take weights")
-        weights = torch.tensor(records.bridge_weights, device=reader.device)
-        tags = scale_rows(tags, weights / weights.mean())
-    matches, stems = reader.matches(counts, records.keywords)
-    keywords = torch.tensor([word in stems for word in vocabulary], device=reader.device)
-    return vocabulary, tags, matches, keywords
-
-
-def _labelled_source(
-    records: Records[Any],
-    vocabulary: Sequence[str],
-    target_words: Sequence[str],
-    text: TextFeatures,
-    reader: Reader,
-) -> Source:
-    counts = reader.count(records.source)
-    weights = text.weigh(counts.matrix)
-    documents = counts.over(vocabulary, weights)
-    labels = torch.tensor(records.source_labels, device=reader.device)
-    bridged = set(labels[row_sums(documents) > 0].tolist())
-    if lacking := [
-        label for position, label in enumerate(records.classes) if position not in bridged
-    ]:
-        raise InputError(
-            f"the source documents of {listing(lacking)} share no word with the bridge"
-        )
-    unbridged = (row_sums(weights) - row_sums(documents)).clamp_min(0)
-    return Source(
-        documents, labels, unbridged, counts.over(target_words, weights) if target_words else None
-    )
+    The two languages were then probably exchanged. At most 200 texts are examined.
+    """
+    sample = records.target[:: 1 + len(records.target) // 200]
+    target_hits = Analyzer(str(records.target_language)).stop_word_count(sample)
+    source_hits = Analyzer(str(language := records.source_language)).stop_word_count(sample)
+    if target_hits and source_hits > 5 * target_hits + 50:
+        raise InputError(f"the target reads as {language}; correct data.target_language")

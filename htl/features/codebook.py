@@ -10,44 +10,47 @@ from htl.runtime.tuning import argmax, keep_temporaries
 from htl.sparse import Sparse, squared_norms
 
 _OVERSHOOT = 1.8
-"""Any factor below 2 still lowers the inertia."""
+"""The over-relaxation of a centre's step to its mean. Any factor below 2 lowers the inertia."""
 
 
 def nearest(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's nearest centre (n,), and how near: (|point|^2 - squared distance) / 2."""
+    """Assign each of the points (n, d) to the nearest of the centres (k, d).
+
+    Returns:
+        The centres' indices (n,), and their scores (n,): (|point|^2 - |point - centre|^2) / 2.
+    """
     bias = centres.square().sum(1) / -2
-    index = points.new_empty(len(points), dtype=torch.int64)
-    closeness = points.new_empty(len(points))
+    indices = points.new_empty(len(points), dtype=torch.int64)
+    best_scores = points.new_empty(len(points))
     for span in spans(len(points), len(centres), block_budget(points.device)):
         scores = F.linear(points[span], centres, bias)
-        index[span] = argmax(scores)
-        closeness[span] = scores.gather(1, index[span, None])[:, 0]
-    return index, closeness
+        indices[span] = argmax(scores)
+        best_scores[span] = scores.gather(1, indices[span, None])[:, 0]
+    return indices, best_scores
 
 
 def kmeans(points: Tensor, count: int, iterations: int, seed: int) -> Tensor:
-    """Lloyd's algorithm, from ``count`` random points of (n, d).
+    """Fit centres (count, d) to points (n, d) by Lloyd's algorithm, starting at random points.
 
-    Between the first iteration and the last, a centre moves past its cluster's mean, which halves
-    the iterations needed. Iterating on small samples instead would leave many tiny clusters.
+    In all iterations but the first and the last, a centre moves past its cluster's mean, which
+    halves the iterations needed. Mini-batch k-means would leave many tiny clusters.
     """
     keep_temporaries()
-    numbers = torch.arange(len(points), device=points.device)
-    ones, half_lengths = points.new_ones(len(points)), squared_norms(points) / 2
-    centres = points[
-        uniform((len(points),), seed, "kmeans", device=points.device).argsort()[:count]
-    ]
+    point_indices = torch.arange(len(points), device=points.device)
+    ones, half_squared_norms = points.new_ones(len(points)), squared_norms(points) / 2
+    random_keys = uniform((len(points),), seed, "kmeans", device=points.device)
+    centres = points[random_keys.argsort()[:count]]
     with monitor().progress("Codebook iterations", iterations) as advance:
         for iteration in range(iterations):
-            index, closeness = nearest(points, centres)
+            clusters, scores = nearest(points, centres)
             # A sparse product adds in a fixed order, where index_add_ on CUDA does not.
-            members = Sparse.from_entries(index, numbers, ones, (count, len(points)))
+            members = Sparse.from_entries(clusters, point_indices, ones, (count, len(points)))
             sizes = members.offsets.diff()
             means = (members @ points) / sizes.clamp_min(1)[:, None]
             centres = centres.lerp(means, _OVERSHOOT) if 0 < iteration < iterations - 1 else means
-            # An empty cluster starts again at one of the points that are served worst.
-            worst = (half_lengths - closeness).topk(count).indices
-            spares = points[worst[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
-            centres = torch.where(sizes[:, None] > 0, centres, spares)
+            # An empty cluster restarts at one of the points that are farthest from their centres.
+            farthest = (half_squared_norms - scores).topk(count).indices
+            restarts = points[farthest[((sizes == 0).cumsum(0) - 1).clamp_min(0)]]
+            centres = torch.where(sizes[:, None] > 0, centres, restarts)
             advance(1)
     return centres

@@ -1,20 +1,20 @@
-"""Images as histograms of visual words."""
+"""Image features as histograms of visual words."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import get_args
+from typing import ClassVar, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.data.images import Photo, load_grey
-from htl.features.batches import describe
+from htl.data.images import PhotoList, load_grey
+from htl.features.batches import Reducer, describe
 from htl.features.codebook import kmeans, nearest
 from htl.features.keypoints import KeypointSIFT
-from htl.features.sift import LENGTH, DenseSIFT
+from htl.features.sift import DESCRIPTOR_SIZE, DenseSIFT
 from htl.problem import Scaling
 from htl.runtime.cache import Cache, code_version, digest
 from htl.runtime.devices import spans, uniform
@@ -23,32 +23,60 @@ from htl.runtime.errors import InputError, check_choice, check_integer, check_se
 from htl.runtime.monitor import monitor
 
 _PIXELS_AT_ONCE = 2**24
+"""How many pixels of decoded images are in memory at a time."""
 _DESCRIPTORS_PER_IMAGE = 250
-_LEAST_IMAGES = 400
+"""The codebook's sample takes at most this many descriptors of an image, given enough images."""
+_MIN_IMAGES = 400
+"""The codebook's sample is spread over at least this many images, if there are so many."""
 
 
-def count_words(codebook: Tensor, descriptors: Tensor, usable: Tensor) -> Tensor:
-    """(images, words), from descriptors (images, n, 128) and the mask of those that count."""
-    words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(usable)
-    counts = codebook.new_zeros(len(usable), len(codebook))
-    return counts.scatter_add_(1, words, usable.to(counts.dtype))
+def count_words(codebook: Tensor, descriptors: Tensor, valid: Tensor) -> Tensor:
+    """Histograms (B, words) of the descriptors (B, n, 128) that the mask (B, n) marks as valid."""
+    words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(valid)
+    counts = codebook.new_zeros(len(valid), len(codebook))
+    return counts.scatter_add_(1, words, valid.to(counts.dtype))
 
 
 @dataclass(frozen=True, kw_only=True)
 class VisualWords:
+    """Image features (n, words): counts of SIFT descriptors, quantised by a k-means codebook.
+
+    Args:
+        descriptor: `DenseSIFT` or `KeypointSIFT`.
+        words: The size of the codebook, which is d, the number of target features.
+        longer_side: Images are resized to this many pixels along their longer side.
+        sample: How many descriptors the codebook is fitted on.
+        iterations: The number of k-means iterations.
+        seed: For the sample and for k-means. It is separate from the run's seed, so that a sweep
+            over that extracts features only once.
+        scaling: How the histograms are scaled for a classifier; see `Problem`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from tempfile import TemporaryDirectory
+        >>> from PIL import Image
+        >>> from htl.data.images import Photo
+        >>> features = VisualWords(words=8, longer_side=64, sample=100)
+        >>> with TemporaryDirectory() as folder:
+        ...     Image.effect_noise((64, 64), sigma=50).save(path := Path(folder, "noise.png"))
+        ...     photos = [Photo.at(path)]
+        ...     codebook = features.codebook(photos, torch.device("cpu"))
+        ...     features.histograms(photos, codebook).shape
+        torch.Size([1, 8])
+    """
+
     descriptor: DenseSIFT | KeypointSIFT = field(default_factory=DenseSIFT)
     words: int = 512
     longer_side: int = 192
     sample: int = 100_000
-    """How many descriptors the codebook is fitted on."""
     iterations: int = 8
     seed: int = 0
-    """Apart from the run's seed, so that a sweep over that extracts features once."""
     scaling: Scaling = "sqrt"
-    """How the SVM-based methods scale the histograms."""
 
-    fits_on_images = True
-    fingerprint = None
+    fits_on_images: ClassVar[bool] = True
+    """Whether `extract` fits anything on the images ``fitted_on``."""
+    fingerprint: ClassVar[None] = None
+    """Unlike a `Backbone`, these features depend on no files besides the images."""
 
     def __post_init__(self) -> None:
         check_integer("words", self.words, 2, 65_536)
@@ -59,89 +87,75 @@ class VisualWords:
         check_choice("scaling", self.scaling, get_args(Scaling))
 
     def extract(
-        self,
-        groups: Sequence[Sequence[Photo]],
-        fitted_on: Sequence[Photo],
-        cache: Cache,
-        device: torch.device,
+        self, groups: Sequence[PhotoList], fitted_on: PhotoList, cache: Cache, device: torch.device
     ) -> list[Tensor]:
-        """Each group's counts (images, words), under a codebook from the images ``fitted_on``."""
-        key, codebook = self._key(fitted_on, device), self.cached_codebook(fitted_on, cache, device)
+        """Each group's histograms (images, words), cached, with a codebook from ``fitted_on``."""
+        codebook_key = self._codebook_key(fitted_on, device)
+        codebook = self.cached_codebook(fitted_on, cache, device)
 
-        def counts(photos: Sequence[Photo]) -> Tensor:
-            own_key = key, [photo.digest for photo in photos]
-            return cache.fetch("histograms", own_key, lambda: self.histograms(photos, codebook))
+        def cached_histograms(photos: PhotoList) -> Tensor:
+            key = codebook_key, [photo.digest for photo in photos]
+            return cache.fetch("histograms", key, lambda: self.histograms(photos, codebook))
 
-        return [shared_rows(counts, photos, device) for photos in groups]
+        return [shared_rows(cached_histograms, photos, device) for photos in groups]
 
-    def _key(self, fitted_on: Sequence[Photo], device: torch.device) -> str:
+    def _codebook_key(self, photos: PhotoList, device: torch.device) -> str:
+        """A hash of all that the codebook depends on."""
         # Rounding differs between the CPU and CUDA, and k-means amplifies it.
         versions = code_version("torch", "kornia", "pillow"), device.type
         settings = asdict(self) | {"scaling": None}, type(self.descriptor).__name__
-        return digest([settings, versions, [photo.digest for photo in fitted_on]])
+        return digest([settings, versions, [photo.digest for photo in photos]])
 
-    def cached_codebook(
-        self, photos: Sequence[Photo], cache: Cache, device: torch.device
-    ) -> Tensor:
-        def fetch() -> Tensor:
-            key = self._key(photos, device)
-            return cache.fetch("codebook", key, lambda: self.codebook(photos, device)).cpu()
+    def cached_codebook(self, photos: PhotoList, cache: Cache, device: torch.device) -> Tensor:
+        """`codebook`, cached. In a distributed run, the first rank fits it for all."""
+        key, fit = self._codebook_key(photos, device), partial(self.codebook, photos, device)
+        return from_first(lambda: cache.fetch("codebook", key, fit).cpu()).to(device)
 
-        return from_first(fetch).to(device)
+    def codebook(self, photos: PhotoList, device: torch.device) -> Tensor:
+        """Fit the codebook (words, 128) on random descriptors of a random subset of the photos."""
+        image_keys = uniform((len(photos),), self.seed, "images", device=torch.device("cpu"))
+        count = max(_MIN_IMAGES, math.ceil(self.sample / _DESCRIPTORS_PER_IMAGE))
+        subset = [photos[index] for index in image_keys.argsort()[:count].tolist()]
+        quota = math.ceil(self.sample / len(subset))
 
-    def codebook(self, photos: Sequence[Photo], device: torch.device) -> Tensor:
-        """(words, 128): k-means on an even sample of descriptors from a sample of the images."""
-        lots = uniform((len(photos),), self.seed, "images", device=torch.device("cpu"))
-        count = max(_LEAST_IMAGES, math.ceil(self.sample / _DESCRIPTORS_PER_IMAGE))
-        chosen = lots.argsort()[:count].tolist()
-        quota = math.ceil(self.sample / len(chosen))
+        def draw(indices: list[int], descriptors: Tensor, valid: Tensor) -> Tensor:
+            """Random valid descriptors of each image, (B, quota, 128), padded with NaN."""
+            # The i-th valid descriptor gets the i-th key, so that padding cannot change the draw.
+            shape = (valid.shape[1] + 1,)
+            keys = [uniform(shape, self.seed, i, device=image_keys.device) for i in indices]
+            random_keys = torch.stack(keys).to(device).gather(1, valid.cumsum(1)) + ~valid
+            chosen = random_keys.topk(min(quota, valid.shape[1]), largest=False).indices[..., None]
+            drawn = descriptors.take_along_dim(chosen, dim=1)
+            drawn.masked_fill_(~valid[..., None].gather(1, chosen), torch.nan)
+            return F.pad(drawn, (0, 0, 0, quota - chosen.shape[1]), value=torch.nan)
 
-        def pick(places: list[int], descriptors: Tensor, usable: Tensor) -> Tensor:
-            """(images, quota, 128), filled up with NaN."""
-            # An image's usable descriptors take its lots in turn, whatever its batch's padding.
-            shape = (usable.shape[1] + 1,)
-            draws = [uniform(shape, self.seed, at, device=lots.device) for at in places]
-            own = torch.stack(draws).to(device).gather(1, usable.cumsum(1)) + ~usable
-            picks = own.topk(min(quota, own.shape[1]), largest=False).indices[..., None]
-            picked = descriptors.take_along_dim(picks, dim=1)
-            picked.masked_fill_(~usable[..., None].gather(1, picks), torch.nan)
-            return F.pad(picked, (0, 0, 0, quota - picks.shape[1]), value=torch.nan)
-
-        picked = torch.empty(len(chosen), quota, LENGTH, dtype=torch.float32, device=device)
-        self._fill(picked, [photos[at] for at in chosen], "Codebook", pick)
-        sample = picked[~picked[..., 0].isnan()]
+        drawn = torch.empty(len(subset), quota, DESCRIPTOR_SIZE, dtype=torch.float32, device=device)
+        self._fill(drawn, subset, "Codebook", draw)
+        sample = drawn[~drawn[..., 0].isnan()]
         if len(sample) < self.words:
-            raise InputError(
-                f"the images give {len(sample)} descriptors that are not flat, "
-                f"too few for features.words={self.words}"
-            )
+            cause = f"the images give {len(sample)} descriptors that are not flat"
+            raise InputError(f"{cause}, too few for features.words={self.words}; lower that")
         return kmeans(sample, self.words, self.iterations, self.seed)
 
-    def histograms(self, photos: Sequence[Photo], codebook: Tensor) -> Tensor:
-        """(images, words): how many of an image's descriptors are nearest to each word."""
+    def histograms(self, photos: PhotoList, codebook: Tensor) -> Tensor:
+        """(images, words): how many of each image's descriptors are nearest to each visual word."""
         counts = codebook.new_empty(len(photos), len(codebook))
-        self._fill(counts, photos, "Histograms", lambda _, *both: count_words(codebook, *both))
+        self._fill(counts, photos, "Histograms", lambda _, *batch: count_words(codebook, *batch))
         return counts
 
-    def _fill(
-        self,
-        rows: Tensor,
-        photos: Sequence[Photo],
-        title: str,
-        use: Callable[[list[int], Tensor, Tensor], Tensor],
-    ) -> None:
-        """Sets each photo's row to what ``use`` makes of its batch, as in `describe`.
+    def _fill(self, out: Tensor, photos: PhotoList, title: str, reduce: Reducer[Tensor]) -> None:
+        """Write each photo's row of ``out``, which ``reduce`` computes from its descriptors.
 
-        Parts that were kept until the end would pin the threads' freed memory, gigabytes of it.
+        Collecting the batches' results instead would pin gigabytes of the threads' freed memory.
         """
 
-        def write(start: int, places: list[int], *both: Tensor) -> None:
-            places = [start + place for place in places]
-            rows[places] = use(places, *both)
+        def write(start: int, indices: list[int], descriptors: Tensor, valid: Tensor) -> None:
+            indices = [start + index for index in indices]
+            out[indices] = reduce(indices, descriptors, valid)
 
         with monitor().progress(f"{title}, images", len(photos)) as advance:
-            for window in spans(len(photos), self.longer_side**2, _PIXELS_AT_ONCE):
-                images = load_grey([photo.path for photo in photos[window]], self.longer_side)
-                work = partial(write, window.start)
-                for places, _ in describe(self.descriptor, images, rows.device, work):
-                    advance(len(places))
+            for span in spans(len(photos), self.longer_side**2, _PIXELS_AT_ONCE):
+                images = load_grey([photo.path for photo in photos[span]], self.longer_side)
+                write_batch = partial(write, span.start)
+                for indices, _ in describe(self.descriptor, images, out.device, write_batch):
+                    advance(len(indices))

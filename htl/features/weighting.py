@@ -1,4 +1,4 @@
-"""How counts of words become a document's weights."""
+"""Weighting the word counts of documents."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -13,17 +13,30 @@ Weighting = Literal["tfidf", "counts"]
 
 
 def inverse_document_frequency(counts: Sparse) -> Tensor:
-    """``1 + log((1 + documents) / (1 + documents with the word))``."""
-    containing = torch.bincount(counts.columns, minlength=counts.shape[1]).to(counts.dtype)
-    return 1 + ((1 + counts.shape[0]) / (1 + containing)).log()
+    """The idf (words,) of counts (n, words): 1 + log((1 + n) / (1 + document frequency))."""
+    frequencies = torch.bincount(counts.columns, minlength=counts.shape[1]).to(counts.dtype)
+    return 1 + ((1 + counts.shape[0]) / (1 + frequencies)).log()
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextFeatures:
+    """Text features: a weighted bag of stemmed words.
+
+    Args:
+        weighting: ``tfidf`` is sublinear tf-idf with rows of L2 norm 1. ``counts`` is raw counts.
+        stop_words: Whether to remove the language's stop words.
+        min_count: A tag must occur in this many bridge rows, and a target word in this many target
+            documents. A dictionary keeps all its source words.
+
+    Example:
+        >>> counts = Sparse.from_tensor(torch.tensor([[3.0, 0.0], [1.0, 1.0]]))
+        >>> TextFeatures().weigh(counts).values
+        tensor([1.0000, 0.5797, 0.8148])
+    """
+
     weighting: Weighting = "tfidf"
     stop_words: bool = True
     min_count: int = 2
-    """A tag needs this many bridge rows, and a target word this many target documents."""
 
     def __post_init__(self) -> None:
         check_choice("weighting", self.weighting, get_args(Weighting))
@@ -31,7 +44,7 @@ class TextFeatures:
         check_integer("min_count", self.min_count, 1)
 
     def weigh(self, counts: Sparse, idf: Tensor | None = None) -> Sparse:
-        """Sublinear tf-idf in rows of length 1, by default with the idf of these counts."""
+        """Turn counts (n, words) into weights. The idf (words,) defaults to that of the counts."""
         if self.weighting == "counts":
             return counts
         idf = inverse_document_frequency(counts) if idf is None else idf

@@ -220,7 +220,7 @@ def test_unreadable_images_are_skipped_on_request_and_counted(htl, toy_folder, t
 
 
 def test_an_oversized_document_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_LARGEST_JSON", 100)
+    monkeypatch.setattr(formats, "_MAX_JSON_CHARACTERS", 100)
     (tmp_path / "a.json.gz").write_bytes(gzip.compress(b" " * 101))
     with pytest.raises(InputError, match="over the limit"):
         values(tmp_path / "a.json.gz", "text")

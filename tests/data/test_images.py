@@ -44,7 +44,7 @@ def test_a_truncated_file_is_named(tmp_path, keep):
 
 
 def test_too_many_pixels_are_refused(tmp_path):
-    Image.new("1", (10_000, images.MOST_PIXELS // 10_000 + 1)).save(tmp_path / "a.png")
+    Image.new("1", (10_000, images.MAX_PIXELS // 10_000 + 1)).save(tmp_path / "a.png")
     with pytest.raises(InputError, match="over the limit"):
         load_grey([tmp_path / "a.png"], 48)
 

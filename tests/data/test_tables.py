@@ -69,4 +69,4 @@ def test_a_bad_table_names_its_cause(tmp_path, name, content, cause):
 def test_a_long_text_is_read_and_an_endless_line_refused(tmp_path):
     assert len(read(tmp_path / "a.csv", "label,text\na," + "x" * 10**6)[0][1]) == 10**6
     with pytest.raises(InputError, match="over the limit"):
-        read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (files.LONGEST_RECORD + 5), 1))
+        read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (files.MAX_CHARACTERS + 5), 1))

@@ -10,7 +10,7 @@ from htl import InputError
 from htl.data import Texts
 from htl.data.tables import Table
 from htl.features import TextFeatures, build_problem, documents
-from htl.features.documents import Reader
+from htl.features.documents import TextCounter
 from htl.features.words import Analyzer
 from htl.runtime.cache import Cache
 from htl.sparse import Sparse, dense
@@ -25,8 +25,8 @@ def bags(analyzer, *texts):
 
 
 @pytest.fixture
-def reader(tmp_path):
-    return Reader(Analyzer("english"), Cache(tmp_path), torch.device("cpu"))
+def counter(tmp_path):
+    return TextCounter(Analyzer("english"), Cache(tmp_path), torch.device("cpu"))
 
 
 def test_words_are_split_filtered_and_stemmed():
@@ -61,20 +61,20 @@ def test_tfidf_equals_scikit_learns():
     np.testing.assert_allclose(dense(TextFeatures().weigh(Sparse.from_tensor(matrix))), expected)
 
 
-def test_a_keyword_of_several_words_needs_them_all(reader):
-    texts = reader.count(["tennis rackets", "tennis ball", "two puppies", "the end"])
-    matches, _ = reader.matches(texts, [["tennis-racket"], ["dog", "puppy"], ["the"]])
+def test_a_keyword_of_several_words_needs_them_all(counter):
+    texts = counter.count(["tennis rackets", "tennis ball", "two puppies", "the end"])
+    matches, _ = counter.matches(texts, [["tennis-racket"], ["dog", "puppy"], ["the"]])
     assert matches.nonzero().tolist() == [[0, 0], [1, 2]]
 
 
-def test_the_corpus_streams_to_a_binary_matrix(reader, tmp_path, monkeypatch):
+def test_the_corpus_streams_to_a_binary_matrix(counter, tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "_CHARACTERS_AT_ONCE", 8)
     path = tmp_path / "corpus.jsonl.gz"
 
     def occurrences(*texts):
         lines = "\n".join(json.dumps({"text": text}) for text in texts)
         path.write_bytes(gzip.compress(lines.encode()))
-        return dense(reader.occurrences(Table(path), ["cat", "dog"])).tolist()
+        return dense(counter.occurrences(Table(path), ["cat", "dog"])).tolist()
 
     assert occurrences("dog dogs cat", "", "bird", "cats and birds") == [
         [1, 1],
