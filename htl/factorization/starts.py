@@ -50,9 +50,7 @@ def spectral_start(model: Factorization) -> None:
             total.add_(relation.operator.gram_times(vectors), alpha=relation.weight)
         return total
 
-    axes = top_eigenvectors(
-        operator, like.shape[1], model.rank, iterations=4, dtype=like.dtype, device=like.device
-    )
+    axes = top_eigenvectors(operator, like.shape[1], model.rank, iterations=4, like=like)
     # First each other factor is M @ axes, whose columns have the squared norms e.
     squared_norms = {}
     for relation in relations:

@@ -1,7 +1,7 @@
 """Stacks of CSR matrices.
 
 torch's CSR tensors have no batched product or cheap transpose. `Sparse` adds them, with the
-spelling of dense tensors (``@``, ``.mT``, ``.shape``), so that a method is written once.
+interface of dense tensors (``@``, ``.mT``, ``.shape``), so that a method is written once.
 """
 
 from __future__ import annotations
@@ -23,7 +23,19 @@ _GRAM_ROWS = 8192
 
 
 class Sparse:
-    """A matrix (m, d) or a stack of them (B, m, d), with the CSR rows of all laid end to end."""
+    """A matrix (m, d) or a stack of them (B, m, d), with the CSR rows of all laid end to end.
+
+    Args:
+        offsets: (B * m + 1,), where each row's entries start.
+        columns: (entries,), rising within a row.
+        values: (entries,).
+        shape: (m, d) or (B, m, d).
+
+    Example:
+        >>> matrix = Sparse.from_tensor(torch.tensor([[0.0, 2.0], [0.0, 0.0]]))
+        >>> (matrix.mT @ torch.ones(3, 2, 1))[0].tolist()  # broadcast over a batch of 3
+        [[0.0], [2.0]]
+    """
 
     def __init__(
         self, offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]
@@ -51,7 +63,7 @@ class Sparse:
 
     @classmethod
     def from_blocks(cls, blocks: Sequence[Sparse]) -> Sparse:
-        """One matrix of all the blocks' rows."""
+        """Concatenate the blocks' rows into one matrix."""
         offsets = row_offsets(torch.cat([block.offsets.diff() for block in blocks]))
         columns = torch.cat([block.columns for block in blocks])
         values = torch.cat([block.values for block in blocks])
@@ -82,6 +94,7 @@ class Sparse:
 
     @cached_property
     def mT(self) -> Sparse:
+        """The transpose of each matrix, computed once."""
         *stack, height, width = self.shape
         shape = (*stack, width, height)
         if not stack and self.values.is_cpu and len(self.values) > _LARGE:
@@ -95,8 +108,10 @@ class Sparse:
         from scipy.sparse import csr_array
 
         arrays = (part.numpy() for part in (self.values, self.columns, self.offsets))
-        found = csr_array(tuple(arrays), self.shape).tocsc()
-        offsets, columns, values = map(torch.from_numpy, (found.indptr, found.indices, found.data))
+        by_column = csr_array(tuple(arrays), self.shape).tocsc()
+        offsets, columns, values = map(
+            torch.from_numpy, (by_column.indptr, by_column.indices, by_column.data)
+        )
         return Sparse(offsets.long(), columns.long(), values, self.shape[::-1])
 
     @cached_property
@@ -124,6 +139,7 @@ class Sparse:
         return Sparse(offsets - offsets[0], self.columns[entries], self.values[entries], shape)
 
     def with_values(self, values: Tensor) -> Sparse:
+        """The same pattern of entries, with other values."""
         changed = Sparse(self.offsets, self.columns, values, self.shape)
         vars(changed).update(
             {k: v for k, v in vars(self).items() if k in ("rows", "_diagonal_columns")}
@@ -142,16 +158,15 @@ class Sparse:
             kept[count] = Sparse(*parts, (count, *self.shape))
         return kept[count]
 
-    def with_columns(self, places: Tensor, width: int) -> Sparse:
-        """With each column moved to its entry of ``places`` (d,), and dropped where that is -1."""
-        columns = places[self.columns]
+    def with_columns(self, new_columns: Tensor, width: int) -> Sparse:
+        """Move each column to its index in ``new_columns`` (d,), or drop it where that is -1."""
+        columns = new_columns[self.columns]
         kept = columns >= 0
         offsets = row_offsets(kept)[self.offsets]
         return Sparse(offsets, columns[kept], self.values[kept], (*self.shape[:-1], width))
 
     def to(self, device: torch.device | str) -> Sparse:
-        parts = (part.to(device) for part in (self.offsets, self.columns, self.values))
-        offsets, columns, values = parts
+        offsets, columns, values = (part.to(device) for part in self.parts[:3])
         return Sparse(offsets, columns, values, self.shape)
 
     def __matmul__(self, other: Tensor) -> Tensor:
@@ -176,8 +191,8 @@ class Sparse:
         if not len(values):
             return other.new_zeros(len(self.offsets) - 1, other.shape[1])
         if other.is_cuda or other.dtype == torch.float32:
-            # torch's other CSR kernel. Unlike cuSPARSE's it adds in a fixed order, so a seed
-            # gives one result, and in float32 it is the faster one on a CPU.
+            # embedding_bag is a CSR product. Unlike cuSPARSE's, it adds in a fixed order, so
+            # that a seed gives one result.
             return F.embedding_bag(
                 columns,
                 other,
@@ -196,7 +211,7 @@ class Sparse:
             )
 
     def products_at_entries(self, left: Tensor, right: Tensor) -> Tensor:
-        """``left @ right.mT`` at the places of the entries, in their order."""
+        """``left @ right.mT`` at the stored entries only, (entries,)."""
         left, right = left.flatten(end_dim=-2), right.flatten(end_dim=-2)
         columns = self._diagonal_columns if len(self.shape) > 2 else self.columns
         pattern = self._csr(columns, self.values, len(right))
@@ -204,4 +219,5 @@ class Sparse:
 
 
 def row_offsets(counts: Tensor) -> Tensor:
+    """CSR offsets (m + 1,), from the number of entries in each row (m,)."""
     return F.pad(counts.cumsum(0), (1, 0))

@@ -1,4 +1,4 @@
-"""A corpus, as its documents or as all that the squared loss needs of them."""
+"""A corpus F (k, h), held as its documents or as its Gram matrix, which the squared loss needs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from htl.runtime.errors import InputError
-from htl.sparse.operations import Matrix, Sparse, as_matrix, scale_columns, squared_norms, take
+from htl.sparse.csr import Sparse
+from htl.sparse.operations import Matrix, as_matrix, scale_columns, squared_norms, take
 
 MOST_GRAM_ENTRIES = 2**27
+"""The largest Gram matrix that may replace a corpus: 11,585 tags squared."""
 LEAST_SUMMARISED = 2**22
 """A corpus of fewer entries than this is always kept whole."""
 
@@ -41,35 +43,39 @@ Corpus = Matrix | Gram
 
 
 def as_corpus(corpus: Corpus) -> Corpus:
+    """A `Gram` as it is, and any tensor as a `Matrix`."""
     return corpus if isinstance(corpus, Gram) else as_matrix(corpus)
 
 
 def documents_of(corpus: Corpus) -> Matrix:
+    """F itself, or an `InputError` if only its Gram matrix was kept."""
     if isinstance(corpus, Gram):
         raise InputError("this needs the corpus's documents, and it was read with summarise=True")
     return corpus
 
 
 def squared_column_norms(corpus: Corpus) -> Tensor:
-    """Each column's squared length. For a binary corpus, how many documents hold the tag."""
+    """Each column's squared norm (h,). For a binary corpus, each tag's document frequency."""
     return corpus.matrix.diagonal() if isinstance(corpus, Gram) else squared_norms(corpus.mT)
 
 
 def with_scaled_columns(corpus: Corpus, factors: Tensor) -> Corpus:
+    """F with each column multiplied by its entry of ``factors`` (h,)."""
     if isinstance(corpus, Gram):
         return Gram(corpus.matrix * factors * factors[:, None], corpus.documents)
     return scale_columns(corpus, factors)
 
 
 def with_columns_in_order(corpus: Corpus, order: Tensor) -> Corpus:
+    """``F[:, order]``."""
     if isinstance(corpus, Gram):
         return Gram(corpus.matrix[order][:, order], corpus.documents)
     return take(corpus.mT, order).mT
 
 
 def joined(blocks: Iterable[Sparse | Gram], summarise: bool) -> Sparse | Gram:
-    """The blocks' documents in order; or if allowed, their Gram matrix once that is the smaller."""
-    waiting: list[Sparse] = []
+    """Concatenate blocks of documents; or with ``summarise``, add up a smaller Gram matrix."""
+    pending: list[Sparse] = []
     total: Tensor | int = 0
     documents = 0
     for block in blocks:
@@ -77,16 +83,12 @@ def joined(blocks: Iterable[Sparse | Gram], summarise: bool) -> Sparse | Gram:
         if isinstance(block, Gram):
             total = total + block.matrix.double()
         else:
-            waiting.append(block)
-        entries = sum(len(each.values) for each in waiting)
-        if (
-            summarise
-            and width**2 <= MOST_GRAM_ENTRIES
-            and entries > max(width**2 / 2, LEAST_SUMMARISED)
-        ):
-            total, waiting = total + Sparse.from_blocks(waiting).column_gram.double(), []
+            pending.append(block)
+        entries = sum(len(each.values) for each in pending)
+        is_large = entries > max(width**2 / 2, LEAST_SUMMARISED)
+        if summarise and is_large and width**2 <= MOST_GRAM_ENTRIES:
+            total, pending = total + Sparse.from_blocks(pending).column_gram.double(), []
     if not isinstance(total, Tensor):
-        return Sparse.from_blocks(waiting)
-    return Gram(
-        (total + Sparse.from_blocks(waiting).column_gram if waiting else total).float(), documents
-    )
+        return Sparse.from_blocks(pending)
+    rest = Sparse.from_blocks(pending).column_gram if pending else 0
+    return Gram((total + rest).float(), documents)

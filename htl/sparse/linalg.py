@@ -1,4 +1,4 @@
-"""Dense kernels that several methods share."""
+"""Batched dense linear algebra that several methods share."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from htl.sparse.operations import Matrix
 
 def cross_moment(left: Tensor, right: Tensor) -> Tensor:
     """``left.mT @ right`` in float64, for small matrices that later enter a difference."""
-    wide = left.double()
-    return wide.mT @ (wide if right is left else right.double())
+    left64 = left.double()
+    return left64.mT @ (left64 if right is left else right.double())
 
 
 def _orthonormal(vectors: Tensor) -> Tensor:
@@ -30,48 +30,44 @@ def _orthonormal(vectors: Tensor) -> Tensor:
 
 
 def top_eigenvectors(
-    operator: Callable[[Tensor], Tensor],
-    size: int,
-    count: int,
-    *,
-    iterations: int,
-    dtype: torch.dtype,
-    device: torch.device,
+    operator: Callable[[Tensor], Tensor], size: int, count: int, iterations: int, like: Matrix
 ) -> Tensor:
     """The leading eigenvectors (B, size, count) of a batch of positive semi-definite operators.
 
     Subspace iteration from one fixed start, so that a result does not depend on its batch.
-    ``operator`` maps (1 or B, size, k) to (B, size, k). Columns past its rank are zero.
+    ``operator`` maps (1 or B, size, k) to (B, size, k). Columns past its rank are zero. The
+    result has the dtype and device of ``like``.
     """
-    width = min(size, count + 12)
-    basis = (uniform((1, size, width), "subspace", device=device) - 0.5).to(dtype)
+    width = min(size, count + 12)  # the extra vectors speed up the convergence of the last ones
+    basis = (uniform((1, size, width), "subspace", device=like.device) - 0.5).to(like.dtype)
     for _ in range(iterations):
         basis = _orthonormal(operator(basis))
     _, axes = torch.linalg.eigh(cross_moment(basis, operator(basis)))
-    leading = basis @ axes.flip(-1)[..., :count].to(dtype)
+    leading = basis @ axes.flip(-1)[..., :count].to(like.dtype)
     return F.pad(leading, (0, count - leading.shape[-1]))
 
 
 def centred(rows: Tensor, present: Tensor) -> Tensor:
     """(B, n, k) less its mean over the rows that are present (B, n), and zero elsewhere."""
     mask = present[..., None]
-    return (
-        rows - (rows * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp_min(1)
-    ) * mask
+    mean = (rows * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp_min(1)
+    return (rows - mean) * mask
 
 
 def principal_axes(rows: Matrix, present: Tensor, count: int, iterations: int) -> Tensor:
-    """(B, d, count). Centring the projections centres the rows, which then can stay sparse."""
+    """The leading principal axes (B, d, count) of the rows (B, n, d) that are present (B, n).
+
+    Centring the projections has the effect of centring the rows, which can then stay sparse.
+    """
     return top_eigenvectors(
-        lambda vectors: rows.mT @ centred(rows @ vectors, present),
+        lambda axes: rows.mT @ centred(rows @ axes, present),
         rows.shape[-1],
         count,
-        iterations=iterations,
-        dtype=rows.dtype,
-        device=rows.device,
+        iterations,
+        rows,
     )
 
 
 def inner(left: Tensor, right: Tensor) -> Tensor:
-    """Each task's inner product (tasks,), added up in float64."""
+    """Each task's Frobenius inner product (tasks,) of two stacks, added up in float64."""
     return (left * right).sum(2).sum(1, dtype=torch.float64)

@@ -1,4 +1,4 @@
-"""Row operations that treat dense tensors and `Sparse` stacks alike."""
+"""Operations that treat dense tensors and `Sparse` stacks alike. A matrix is (..., m, d)."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from htl.runtime.devices import block_budget, spans
-from htl.sparse.csr import Sparse as Sparse
-from htl.sparse.csr import row_offsets
+from htl.sparse.csr import Sparse, row_offsets
 
 Matrix: TypeAlias = Tensor | Sparse
 
@@ -22,10 +21,23 @@ def as_matrix(matrix: Matrix) -> Matrix:
 
 
 def as_sparse(matrix: Matrix) -> Sparse:
+    """`Sparse` as it is, and a tensor (m, d) of any layout as `Sparse`."""
     return matrix if isinstance(matrix, Sparse) else Sparse.from_tensor(matrix)
 
 
 def dense(matrix: Matrix) -> Tensor:
+    """Convert to a dense tensor.
+
+    Args:
+        matrix: (..., m, d), dense or `Sparse`.
+
+    Returns:
+        A tensor of the same shape. A dense argument is returned without a copy.
+
+    Example:
+        >>> dense(Sparse.from_tensor(torch.eye(2))).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+    """
     if isinstance(matrix, Tensor):
         return matrix
     result = matrix.values.new_zeros(len(matrix.offsets) - 1, matrix.shape[-1])
@@ -34,31 +46,31 @@ def dense(matrix: Matrix) -> Tensor:
 
 
 def stored(matrix: Matrix) -> Tensor:
-    """The numbers that the matrix holds."""
+    """The stored values: all entries of a dense matrix, and the non-zero ones of a sparse one."""
     return matrix.values if isinstance(matrix, Sparse) else matrix
 
 
 def value_range(matrix: Matrix) -> tuple[float, float]:
-    """The least and the greatest stored number: NaN if there is one, and zeros if none."""
+    """The least and the greatest stored value. Both are NaN if any is, and 0 if there is none."""
     values = stored(matrix).detach()
     return (float(values.min()), float(values.max())) if values.numel() else (0, 0)
 
 
 def row_cost(matrix: Matrix) -> int:
-    """The memory that a row takes, with its indices, in floats."""
+    """The memory of an average row, with its indices, in floats."""
     overhead = 8 if isinstance(matrix, Sparse) else 1
     return 1 + overhead * stored(matrix).numel() // max(1, math.prod(matrix.shape[:-1]))
 
 
 def pack(mask: Tensor) -> Tensor:
-    """The positions of each row's true entries, padded with -1.
+    """The indices of each row's true entries, padded with -1.
 
     >>> pack(torch.tensor([[True, False, True], [False, True, False]])).tolist()
     [[0, 2], [1, -1]]
     """
-    positions, counts = mask.nonzero()[:, -1], mask.count_nonzero(-1)
+    indices, counts = mask.nonzero()[:, -1], mask.count_nonzero(-1)
     used = torch.arange(int(counts.max()), device=mask.device) < counts[..., None]
-    return torch.full_like(used, -1, dtype=torch.int64).masked_scatter_(used, positions)
+    return torch.full_like(used, -1, dtype=torch.int64).masked_scatter_(used, indices)
 
 
 def take(matrix: Matrix, index: Tensor) -> Matrix:
@@ -75,7 +87,7 @@ def take(matrix: Matrix, index: Tensor) -> Matrix:
     return Sparse(offsets, matrix.columns[entries], matrix.values[entries], shape)
 
 
-def _row_numbers(matrix: Matrix) -> Tensor:
+def _row_indices(matrix: Matrix) -> Tensor:
     return torch.arange(math.prod(matrix.shape[:-1]), device=matrix.device).view(matrix.shape[:-1])
 
 
@@ -83,45 +95,47 @@ def dense_rows(matrix: Matrix, span: slice) -> Tensor:
     """``dense(matrix)[..., span, :]``, without the other rows."""
     if isinstance(matrix, Tensor):
         return matrix[..., span, :]
-    return dense(take(matrix, _row_numbers(matrix)[..., span]))
+    return dense(take(matrix, _row_indices(matrix)[..., span]))
 
 
 def used_columns(stack: Matrix) -> Matrix:
-    """Each matrix of a stack with only its columns that hold something, padded with zeros."""
+    """Each matrix of a stack with only its non-zero columns, padded with zeros."""
     by_column = stack.mT
     used = pack(squared_norms(by_column) > 0)
-    return take(by_column, torch.where(used >= 0, _row_numbers(by_column)[:, :1] + used, -1)).mT
+    return take(by_column, torch.where(used >= 0, _row_indices(by_column)[:, :1] + used, -1)).mT
 
 
 def join_rows(top: Matrix, bottom: Matrix) -> Matrix:
     """``torch.cat([top, bottom], dim=-2)``."""
     if isinstance(top, Tensor) or isinstance(bottom, Tensor):
         return torch.cat([dense(top), dense(bottom)], dim=-2)
-    both, first = Sparse.from_blocks([top, bottom]), _row_numbers(top)
-    return take(both, torch.cat([first, _row_numbers(bottom) + first.numel()], dim=-1))
+    both, first = Sparse.from_blocks([top, bottom]), _row_indices(top)
+    return take(both, torch.cat([first, _row_indices(bottom) + first.numel()], dim=-1))
 
 
 def entrywise(matrix: Matrix, function: Callable[[Tensor], Tensor]) -> Matrix:
-    """Apply a function that maps 0 to 0."""
+    """Apply a function to every entry. It must map 0 to 0."""
     if isinstance(matrix, Tensor):
         return function(matrix)
     return matrix.with_values(function(matrix.values))
 
 
 def row_sums(matrix: Matrix) -> Tensor:
+    """(..., m)."""
     if isinstance(matrix, Tensor):
         return matrix.sum(-1)
     return (matrix @ matrix.values.new_ones(matrix.shape[-1], 1))[..., 0]
 
 
 def scale_rows(matrix: Matrix, factors: Tensor) -> Matrix:
+    """Multiply each row by its entry of ``factors`` (..., m)."""
     if isinstance(matrix, Tensor):
         return matrix * factors[..., None]
     return matrix.with_values(matrix.values * factors.flatten()[matrix.rows])
 
 
 def scale_columns(matrix: Matrix, factors: Tensor) -> Matrix:
-    """Multiply by ``factors`` (d,), the same for every matrix of a stack."""
+    """Multiply each column by its entry of ``factors`` (d,), in every matrix of a stack."""
     if isinstance(matrix, Tensor):
         return matrix * factors
     return matrix.with_values(matrix.values * factors[matrix.columns])
@@ -138,13 +152,14 @@ def distributions(matrix: Matrix) -> Matrix:
 
 
 def squared_norms(matrix: Matrix) -> Tensor:
+    """Each row's squared L2 norm, (..., m)."""
     if isinstance(matrix, Tensor):
         return torch.linalg.vector_norm(matrix, dim=-1).square()
     return row_sums(entrywise(matrix, torch.square))
 
 
 def unit_rows(matrix: Matrix) -> Matrix:
-    """Rows scaled to length 1. Empty rows stay empty."""
+    """Rows scaled to an L2 norm of 1. Empty rows stay empty."""
     return scale_rows(matrix, reciprocal(squared_norms(matrix).sqrt()))
 
 
