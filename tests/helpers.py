@@ -4,6 +4,7 @@ import json
 from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -43,6 +44,9 @@ SMALL_OVERRIDES = (
     "features.sample=4000",
     "features.iterations=5",
 )
+
+# Users get float32, which takes other kernels than float64 does.
+BOTH_PRECISIONS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["32", "64"])
 
 LOSSES = {
     "squared": Squared(),
@@ -117,6 +121,13 @@ def small_problem(kind="tagged_targets", sparse=False, device="cpu", dtype=torch
     corpus = (counts(60, 18, density=0.2, seed=4) > 0).to(device, dtype).to_sparse_coo()
     problem = Problem(tuple("abcd"), rows(labels, 14, 5, sparse), bridge, source, corpus)
     return problem, labels.to(device)
+
+
+def assert_equal_to_naive(ours, expected):
+    """Up to the rounding of our dtype, where the expected values are in float64."""
+    tolerance = 1e-5 if ours.dtype == torch.float32 else 1e-9
+    expected = torch.as_tensor(expected, dtype=torch.float64)
+    torch.testing.assert_close(ours.double(), expected, rtol=tolerance, atol=tolerance)
 
 
 def htlic_module(method, problem, tasks):

@@ -40,17 +40,25 @@ def test_keywords_leave_the_tags_and_still_select_rows(toy):
     assert torch.equal(dropped.bridge.matches, problem.bridge.matches)
 
 
-@pytest.mark.parametrize(
-    "control", ["shuffle_tags", "shuffle_documents", "no_documents", "drop_class_keywords"]
-)
+READS = {
+    "shuffle_tags": "bridge",
+    "drop_class_keywords": "bridge",
+    "shuffle_documents": "corpus",
+    "no_documents": "corpus",
+}
+
+
 @pytest.mark.parametrize("name", [name for name in METHODS if "-" not in name])
-def test_every_method_runs_under_every_control(name, control):
+def test_every_method_is_above_chance_and_no_control_helps_it(name):
     problem, labels = small_problem()
     problem = replace(problem, bridge=replace(problem.bridge, keywords=torch.arange(18) < 4))
-    result = evaluate(
-        METHODS[name], getattr(controls, control)(problem), labels, Protocol(repeats=1)
-    )
-    assert 0.3 < result.accuracy <= 1
+    method, protocol = METHODS[name], Protocol(repeats=5)
+    whole = evaluate(method, problem, labels, protocol).accuracy
+    assert 0.52 < whole < 0.8  # chance is 0.5, and the classes overlap
+    for control, role in READS.items():
+        accuracy = evaluate(method, getattr(controls, control)(problem), labels, protocol).accuracy
+        assert 0.52 < accuracy < whole + 0.03, control
+        assert role in method.roles or accuracy == whole, control
 
 
 def test_the_command_applies_the_control_to_the_method_alone(htl):

@@ -160,26 +160,21 @@ def test_help_does_not_import_torch():
     [
         (
             "data=photos data.root={}/flickr method.rank=20 protocol.shots=3",
-            {"orig": 62.2, "pca": 62.1, "tag": 63.0, "search_image": 77.1}
-            | {
-                "htlic": 62.5,
-                "tlrisk": 65.5,
-                "tlrisk_plus": 75.5,
-                "htlic_plus": 68.8,
-                "lowerbound": 75.4,
-            },
+            {"orig": 62.2, "pca": 62.1, "tag": 63.0, "search_image": 77.1, "lowerbound": 75.4}
+            | {"htlic": 62.5, "tlrisk": 65.5, "tlrisk_plus": 77.9, "htlic_plus": 74.5},
         ),
         (
             "data=text data.root={}/news data.target_language=german protocol.shots=1",
-            {"orig": 69.4, "tlrisk": 87.5, "tlrisk_plus": 87.5, "lowerbound": 95.1},
+            {"orig": 69.4, "tlrisk": 87.5, "tlrisk_plus": 93.1, "lowerbound": 95.1},
         ),
     ],
     ids=["flickr", "news"],
 )
-def test_real_data_reaches_an_independent_implementation(command, real_data, arguments, references):
+def test_real_data_gives_the_expected_accuracies(command, real_data, arguments, references):
+    """Those of an independent implementation; for the improved methods, those of docs/plus.md."""
     settings = [word.format(real_data) for word in arguments.split()]
     command(main, "-m", *settings, f"method={','.join(references)}", "hydra.sweep.dir=sweep")
     runs = [results(file.parent) for file in Path("sweep").glob("*/results.json")]
     gaps = {run["method"]: 100 * run["accuracy"] - references[run["method"]] for run in runs}
     assert len(gaps) == len(references)
-    assert min(gaps.values()) > -3, gaps
+    assert max(map(abs, gaps.values())) < 3, gaps

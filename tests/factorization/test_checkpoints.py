@@ -50,6 +50,16 @@ def test_checkpoints_of_format_1_still_resume(name):
     assert_close(resumed.objective, fit(SETTINGS[name]).objective, rtol=1e-4, atol=0)
 
 
+def test_a_checkpoint_of_format_1_resumes_under_a_loss_that_has_state():
+    loss = Huber()
+    loss.scale = torch.nn.Parameter(torch.ones(1))
+    path = Path(__file__).with_name("format_1") / "huber.ckpt"
+    assert (
+        fit({"loss": loss}, checkpoint=path).history
+        == fit(SETTINGS["huber"], checkpoint=path).history
+    )
+
+
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_a_killed_fit_ends_where_an_unbroken_one_does(settings, tmp_path):
     with pytest.raises(Killed):

@@ -6,16 +6,26 @@ import torch
 from torch.testing import assert_close
 
 from htl import InputError
-from htl.factorization import ConjugateGradient, Exact, Squared, entrywise
+from htl.factorization import (
+    ConjugateGradient,
+    Exact,
+    Huber,
+    Laplacian,
+    Proximal,
+    Squared,
+    TorchOptimizer,
+    entrywise,
+)
 from htl.factorization.losses import declared_shortcut
 from htl.factorization.quadratic import SpannedFactor
 from htl.factorization.training import train
 from htl.methods import HTLIC
 from htl.runtime.monitor import Monitor
 from htl.sparse import dense
+from htl.sparse.gram import Gram
 
 import naive
-from helpers import htlic_module, small_problem
+from helpers import BOTH_PRECISIONS, htlic_module, small_problem
 
 TASKS = torch.tensor([[0, 1], [1, 2], [0, 3]])
 SOLVERS = pytest.mark.parametrize("solver", [ConjugateGradient(), Exact()], ids=["cg", "exact"])
@@ -42,7 +52,7 @@ def fit(problem=None, tasks=TASKS, rank=4, **settings):
 
 
 def entries(module, task):
-    return [module.model.factors[name].entries()[task].clone() for name in "UVW"]
+    return [module.model.factors[name].entries()[task].double() for name in "UVW"]
 
 
 def matrices(task):
@@ -53,14 +63,16 @@ def matrices(task):
 
 
 @pytest.mark.parametrize("loss", [Squared(), ByHand()], ids=["shortcut", "plain"])
-def test_the_terms_are_those_of_equation_1(loss, monkeypatch):
+@BOTH_PRECISIONS
+def test_the_terms_are_those_of_equation_1(loss, dtype, monkeypatch):
     monkeypatch.setattr(entrywise, "block_budget", lambda device: 300)
-    module, _ = fit(loss=loss, tradeoff=0.7, penalty=0.4, start="random", max_iterations=2)
+    problem, _ = small_problem(dtype=dtype)
+    module, _ = fit(problem, loss=loss, tradeoff=0.7, penalty=0.4, start="random", max_iterations=2)
     assert isinstance(module.model.factors["W"], SpannedFactor) == (type(loss) is Squared)
     for task in range(len(TASKS)):
         ours = {name: float(values[task]) for name, values in module.model.terms().items()}
         expected = naive.cmf_terms(*matrices(task), *entries(module, task), 0.7, 0.4)
-        assert ours == pytest.approx(expected)
+        assert ours == pytest.approx(expected, rel=1e-5 if dtype == torch.float32 else 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -72,20 +84,20 @@ def test_the_terms_are_those_of_equation_1(loss, monkeypatch):
     ],
     ids=["exact", "cg", "cg-plain"],
 )
-def test_an_iteration_minimises_w_then_v_then_u(settings, monkeypatch):
+@BOTH_PRECISIONS
+def test_an_iteration_minimises_w_then_v_then_u(settings, dtype, monkeypatch):
     monkeypatch.setattr(entrywise, "block_budget", lambda device: 900)
-    start = htlic_module(HTLIC(rank=4, start="random", **settings), small_problem()[0], TASKS).model
-    module, _ = fit(start="random", max_iterations=1, **settings)
+    problem, is_rough = small_problem(dtype=dtype)[0], dtype == torch.float32
+    start = htlic_module(HTLIC(rank=4, start="random", **settings), problem, TASKS)
+    module, _ = fit(problem, start="random", max_iterations=1, **settings)
     (g, f), eye = matrices(1), torch.eye(4, dtype=torch.float64)
-    u, v = (start.factors[name].entries()[1] for name in "UV")
-    gradient = (
-        0.3 * (start.factors["W"].entries()[1] @ v.T - f) @ v + 2 * start.factors["W"].entries()[1]
-    )
-    assert_close(module.gradient_norms["gradient_W"][1], gradient.norm())
+    u, v, w = entries(start, 1)
+    gradient = 0.3 * (w @ v.T - f) @ v + 2 * w
+    assert_close(module.gradient_norms["gradient_W"][1], gradient.norm(), rtol=1e-5, atol=0)
     w = 0.15 * f @ v @ (0.15 * v.T @ v + eye).inverse()
     v = (0.85 * g.T @ u + 0.15 * f.T @ w) @ (0.85 * u.T @ u + 0.15 * w.T @ w + eye).inverse()
     u = 0.85 * g @ v @ (0.85 * v.T @ v + eye).inverse()
-    assert_close(entries(module, 1), [u, v, w], atol=1e-5, rtol=0)
+    assert_close(entries(module, 1), [u, v, w], atol=3e-3 if is_rough else 1e-5, rtol=0)
 
 
 @STARTS
@@ -180,6 +192,60 @@ def test_a_subclass_that_overrides_forward_loses_the_shortcut():
     assert declared_shortcut(ByHand()) is None
     with pytest.raises(InputError, match="solver=exact needs the squared loss"):
         fit(loss=ByHand(), solver=Exact())
+
+
+def test_a_wrong_shortcut_is_not_used():
+    class Wrong(Huber):
+        sum_at_zero = Squared.sum_at_zero
+
+    listener, notes = Monitor(), []
+    listener.note = notes.append
+    with listener.listening():
+        modules = [
+            htlic_module(HTLIC(loss=kind()), small_problem()[0], TASKS) for kind in (Wrong, Huber)
+        ]
+    assert_close(*(module.model.terms() for module in modules))
+    assert {note.split()[0] for note in notes} == {"Wrong.sum_at_zero"}
+
+
+def test_a_module_moves_with_its_matrices_and_keeps_them_out_of_its_state():
+    def module(dtype):
+        method = HTLIC(rank=4, start="random", factors={"V": {"regularizer": Laplacian()}})
+        return htlic_module(method, small_problem(dtype=dtype)[0], TASKS)
+
+    moved, native = module(torch.float32), module(torch.float64)
+    moved.model.terms()  # fills the caches
+    moved.double()
+    assert {relation.operator.dtype for relation in moved.model.relations} == {torch.float64}
+    assert moved.model.regularizers[0].module.graph.dtype == torch.float64
+    assert_close(moved.model.terms(), native.model.terms(), rtol=1e-5, atol=0)
+    assert all(key.startswith("storage.") for key in moved.model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("settings", "needs_documents"),
+    [
+        ({}, False),
+        ({"relations": {"G": {"loss": Huber()}}}, False),
+        ({"factors": {"V": {"nonnegative": True}}, "solver": Proximal()}, False),
+        ({"relations": {"F": {"zeros": 0.5}}}, True),
+        ({"relations": {"again": {"data": "corpus", "rows": "W"}}}, True),
+        ({"factors": {"W": {"penalty": 0}}}, True),
+        ({"factors": {"V": {"regularizer": Laplacian()}}}, True),
+        ({"solver": TorchOptimizer()}, True),
+    ],
+)
+def test_a_method_asks_for_documents_just_where_its_fit_needs_them(settings, needs_documents):
+    problem, _ = small_problem()
+    documents = dense(problem.corpus)
+    summarised = replace(problem, corpus=Gram(documents.T @ documents, len(documents)))
+    assert HTLIC(**settings).needs_documents == needs_documents
+    if needs_documents:
+        with pytest.raises(InputError, match="documents"):
+            fit(summarised, max_iterations=2, **settings)
+    else:
+        both = (fit(each, max_iterations=2, **settings)[0] for each in (problem, summarised))
+        assert_close(*(module.objective for module in both))
 
 
 def test_a_failed_line_search_is_not_convergence():

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.testing import assert_close
 
 from htl import InputError, Protocol, evaluate
 from htl.evaluation import predict
@@ -14,15 +13,16 @@ from htl.sparse.rows import Rows
 from htl.translation import KL, NCOS, NPCC
 
 import naive
-from helpers import counts, small_problem
+from helpers import BOTH_PRECISIONS, assert_equal_to_naive, counts, small_problem
 
 PAIRS = [(KL(), naive.kl), (NCOS(), naive.ncos), (NPCC(), naive.npcc)]
 
 
 @pytest.mark.parametrize(("dissimilarity", "reference"), PAIRS)
 @pytest.mark.parametrize("sparse", [False, True])
-def test_algorithm_1_against_the_paper(dissimilarity, reference, sparse):
-    problem, _ = small_problem(sparse=sparse)
+@BOTH_PRECISIONS
+def test_algorithm_1_against_the_paper(dissimilarity, reference, sparse, dtype):
+    problem, _ = small_problem(sparse=sparse, dtype=dtype)
     tasks = torch.tensor([[0, 1, 3], [1, 2, 3]])
     pool = torch.tensor([[0, 1, 13, 40], [14, 30, 41, 42]])
     labels = torch.tensor([[[0, 0, 1, 2], [-1] * 4], [[0, 1, 2, -1], [0, 1, 2, 2]]])
@@ -32,7 +32,9 @@ def test_algorithm_1_against_the_paper(dissimilarity, reference, sparse):
     )
     scores = predictor.scores(take(problem.target, torch.arange(8).expand(2, -1)))
 
-    target, source, bridge = dense(problem.target), problem.source, problem.bridge
+    assert scores.dtype == dtype
+    problem, _ = small_problem()
+    target, source, bridge = problem.target, problem.source, problem.bridge
     images = dense(bridge.target)
     background = (images / images.sum(1, keepdim=True)).mean(0).tolist()
     for t, task in enumerate(tasks.tolist()):
@@ -46,7 +48,7 @@ def test_algorithm_1_against_the_paper(dissimilarity, reference, sparse):
                 risks = [
                     reference(model, naive.normalised(x), background) for x in target[:8].tolist()
                 ]
-                assert_close(-scores[t, episode, :, place].float(), torch.tensor(risks))
+                assert_equal_to_naive(-scores[t, episode, :, place], risks)
 
 
 @pytest.mark.parametrize("dissimilarity", [KL(), NCOS(), NPCC()])

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 
 import pytest
 import torch
@@ -30,3 +30,12 @@ def test_a_class_without_bridge_rows_is_named():
     problem.bridge.matches[3] = False
     with pytest.raises(InputError, match="keyword of 'd'"):
         problem.bridge_rows(torch.tensor([[0, 3]]), "relevant")
+
+
+def test_what_is_derived_cannot_go_stale():
+    problem, _ = small_problem()
+    assert problem.derived("key", lambda: "old") == "old"
+    for role, name in ((problem, "bridge"), (problem.bridge, "source"), (problem.source, "labels")):
+        with pytest.raises(FrozenInstanceError):
+            setattr(role, name, None)
+    assert replace(problem, bridge=None).derived("key", lambda: "new") == "new"

@@ -1,10 +1,13 @@
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 
 from htl import InputError
+from htl.runtime import cache
 from htl.runtime.cache import Cache
 
 
@@ -47,3 +50,23 @@ def test_an_unwritable_cache_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot write to cache_dir"):
         Cache(tmp_path / "file").fetch("kind", "key", lambda: 1)
+
+
+@pytest.mark.parametrize(
+    ("edited", "matters"),
+    [
+        ("features/sift.py", True),
+        ("data/images.py", True),
+        ("sparse/csr.py", True),
+        ("runtime/tuning.py", True),
+        ("statistics.py", False),
+        ("methods/tlrisk.py", False),
+    ],
+)
+def test_only_the_code_of_features_names_an_entry(edited, matters, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "htl")
+    monkeypatch.setattr(cache, "__file__", str(package / "runtime/cache.py"))
+    before = cache.code_version.__wrapped__()
+    with (package / edited).open("a") as file:
+        file.write("# edited\n")
+    assert (cache.code_version.__wrapped__() != before) == matters

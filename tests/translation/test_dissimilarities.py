@@ -1,13 +1,12 @@
 import pytest
 import torch
-from torch.testing import assert_close
 
 from htl.sparse import Sparse, distributions, take
 from htl.sparse.rows import Rows
 from htl.translation import KL, NCOS, NPCC
 
 import naive
-from helpers import counts
+from helpers import BOTH_PRECISIONS, assert_equal_to_naive, counts
 
 BACKGROUND = distributions(counts(9, density=1))
 
@@ -16,17 +15,19 @@ BACKGROUND = distributions(counts(9, density=1))
     ("ours", "reference"), [(KL(), naive.kl), (NCOS(), naive.ncos), (NPCC(), naive.npcc)]
 )
 @pytest.mark.parametrize("sparse", [False, True])
-def test_against_the_paper_with_empty_and_constant_instances(ours, reference, sparse):
+@BOTH_PRECISIONS
+def test_against_the_paper_with_empty_and_constant_instances(ours, reference, sparse, dtype):
     classes, instances = distributions(counts(3, 9, seed=1)), counts(6, 9, seed=2)
     instances[0], instances[1] = 0, 1
     instances = distributions(instances)
-    stack = take(Sparse.from_tensor(instances) if sparse else instances, torch.arange(6)[None])
+    rounded = instances.to(dtype)
+    stack = take(Sparse.from_tensor(rounded) if sparse else rounded, torch.arange(6)[None])
     expected = [
         [reference(model, instance, BACKGROUND.tolist()) for model in classes.tolist()]
         for instance in instances.tolist()
     ]
-    assert_close(
-        ours(classes[None], Rows(stack), BACKGROUND)[0], torch.tensor(expected, dtype=torch.float64)
+    assert_equal_to_naive(
+        ours(classes[None].to(dtype), Rows(stack), BACKGROUND.to(dtype))[0], expected
     )
 
 

@@ -3,25 +3,26 @@ import math
 import pytest
 import torch
 from sklearn.metrics import mutual_info_score
-from torch.testing import assert_close
 
 from htl import Bridge
 from htl.sparse import dense
 from htl.translation import Translator
 from htl.translation.selection import information_gain, most_informative
 
-from helpers import counts, small_problem
+from helpers import BOTH_PRECISIONS, assert_equal_to_naive, counts, small_problem
 from naive import translator as naive_translator
 
 
 @pytest.mark.parametrize("kind", ["dictionary", "tagged_targets", "tagged_sources", "paired"])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_each_kind_of_cooccurrence(kind, sparse):
-    bridge = small_problem(kind, sparse)[0].bridge
+@BOTH_PRECISIONS
+def test_each_kind_of_cooccurrence(kind, sparse, dtype):
+    bridge = small_problem(kind, sparse, dtype=dtype)[0].bridge
     rows = torch.tensor([[0, 5, 7, 9, 11], [3, 4, -1, -1, -1]])
-    ours = Translator(bridge, rows)(torch.eye(18, dtype=torch.float64).expand(2, -1, -1))
+    ours = Translator(bridge, rows)(torch.eye(18, dtype=dtype).expand(2, -1, -1))
     for task, own in zip(ours, ([0, 5, 7, 9, 11], [3, 4]), strict=True):
-        assert_close(task, naive_translator(dense(bridge.target), dense(bridge.source), kind, own))
+        expected = naive_translator(dense(bridge.target), dense(bridge.source), kind, own)
+        assert_equal_to_naive(task, expected)
     assert not ours[1].any(-1).all(), "the second task should have untranslatable words"
 
 
