@@ -1,16 +1,27 @@
 PYTHON ?= python3
+# Set BIN to the bin folder of an environment of your own, and nothing is installed.
 BIN := .venv/bin
+INSTALLED := $(if $(filter .venv/bin,$(BIN)),.venv/installed)
+DEVICE := cuda
 
-.PHONY: run test
+.PHONY: run check test gpu
 
-run: .venv/installed
+run: $(INSTALLED)
 	$(BIN)/htl
 
-test: .venv/installed
+check: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test: check
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+gpu: $(INSTALLED)
+	@$(BIN)/python -c "from htl.runtime.devices import choose_device; print(choose_device('$(DEVICE)'))"
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python experiments/speed.py --device $(DEVICE) --no-peers --json outputs/gpu/speed.json
+	$(BIN)/python experiments/scale.py outputs/gpu --only table2 device=$(DEVICE)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
