@@ -1,7 +1,9 @@
-"""Problems with one kind of meaning taken out. A gain that survives did not come from it."""
+"""Control experiments, each of which removes one source of information from a problem.
+
+If a method's gain survives a control, the gain did not come from that information.
+"""
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,26 +16,71 @@ from htl.sparse.gram import Corpus, with_columns_in_order
 
 
 def _permutation(count: int, seed: int, problem: Problem) -> Tensor:
+    """A random permutation (count,), on the problem's device."""
     return uniform((count,), seed, "control", device=problem.device).argsort()
 
 
 def none(problem: Problem, seed: int = 0) -> Problem:
+    """No control: the default.
+
+    Args:
+        problem: The problem, which is not changed.
+        seed: Unused. Every control takes one.
+
+    Returns:
+        The same problem.
+
+    Example:
+        >>> from htl.testing import example_problem
+        >>> problem, _ = example_problem()
+        >>> none(problem) is problem
+        True
+    """
     return problem
 
 
 def shuffle_tags(problem: Problem, seed: int = 0) -> Problem:
-    """Each bridge row gets another row's words, and with them its keywords."""
+    """Permute the source side (l, h) of the bridge rows, which unpairs it from the target side.
+
+    Args:
+        problem: The problem, which is not changed.
+        seed: For the permutation.
+
+    Returns:
+        A problem in which each bridge row has another row's tags and class matches.
+
+    Example:
+        >>> from htl.testing import example_problem
+        >>> problem, _ = example_problem()
+        >>> before, after = problem.bridge.source, shuffle_tags(problem).bridge.source
+        >>> torch.equal(before, after), torch.equal(before.sum(0), after.sum(0))
+        (False, True)
+    """
     if (bridge := problem.bridge) is None:
         return problem
     order = _permutation(bridge.source.shape[0], seed, problem)
     matches = None if bridge.matches is None else bridge.matches[:, order]
-    return replace(
-        problem, bridge=replace(bridge, source=take(bridge.source, order), matches=matches)
-    )
+    shuffled = replace(bridge, source=take(bridge.source, order), matches=matches)
+    return replace(problem, bridge=shuffled)
 
 
 def shuffle_documents(problem: Problem, seed: int = 0) -> Problem:
-    """Each tag gets another tag's documents."""
+    """Permute the columns of each corpus (k, h), which unpairs its words from the bridge's tags.
+
+    Args:
+        problem: The problem, which is not changed.
+        seed: For the permutation.
+
+    Returns:
+        A problem in which each tag occurs in another tag's documents.
+
+    Example:
+        >>> from htl.testing import example_problem
+        >>> problem, _ = example_problem()
+        >>> before, after = problem.corpus, shuffle_documents(problem).corpus
+        >>> torch.equal(before, after), torch.equal(before.sum(1), after.sum(1))
+        (False, True)
+    """
 
     def shuffled(corpus: Corpus) -> Corpus:
         return with_columns_in_order(corpus, _permutation(corpus.shape[1], seed, problem))
@@ -42,13 +89,43 @@ def shuffle_documents(problem: Problem, seed: int = 0) -> Problem:
 
 
 def no_documents(problem: Problem, seed: int = 0) -> Problem:
-    """Each corpus becomes one empty document. Labelled source documents stay."""
-    like: Any = {"dtype": problem.target.dtype, "device": problem.device}
-    return problem.with_corpora(lambda corpus: torch.zeros(1, corpus.shape[1], **like))
+    """Empty each corpus. The labelled source documents stay.
+
+    Args:
+        problem: The problem, which is not changed.
+        seed: Unused. Every control takes one.
+
+    Returns:
+        A problem in which each corpus is one empty document, (1, h).
+
+    Example:
+        >>> from htl.testing import example_problem
+        >>> problem, _ = example_problem()
+        >>> no_documents(problem).corpus.shape
+        torch.Size([1, 18])
+    """
+    zero = torch.zeros(1, dtype=problem.target.dtype, device=problem.device)
+    return problem.with_corpora(lambda corpus: zero.new_zeros(1, corpus.shape[1]))
 
 
 def drop_class_keywords(problem: Problem, seed: int = 0) -> Problem:
-    """The classes' keywords leave the tags, though they still select each task's bridge rows."""
+    """Remove the classes' keywords from the tags. They still select each task's bridge rows.
+
+    Args:
+        problem: The problem, which is not changed.
+        seed: Unused. Every control takes one.
+
+    Returns:
+        A problem whose ``bridge.source`` (l, h) is zero in the columns of ``bridge.keywords``.
+
+    Example:
+        >>> from htl.testing import example_problem
+        >>> problem, _ = example_problem()
+        >>> bridge = replace(problem.bridge, keywords=torch.arange(18) < 3)
+        >>> dropped = drop_class_keywords(replace(problem, bridge=bridge))
+        >>> bool(dropped.bridge.source[:, :3].any())
+        False
+    """
     if (bridge := problem.bridge) is None:
         return problem
     if bridge.keywords is None:

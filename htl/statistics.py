@@ -1,4 +1,4 @@
-"""A confidence interval for a mean over episodes that respects how episodes depend on others."""
+"""A confidence interval for a mean over episodes, which are not independent of each other."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,48 +10,81 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 Unit = Literal["classes", "repeats"]
+"""What an interval treats as independent samples."""
 
 COVERAGE: dict[Unit, str] = {
     "classes": (
         "Intervals over classes are a jackknife that leaves out one class at a time, with all of "
-        "its tasks. They cover the choice of classes, of instances and of labels, so they speak "
-        "of other classes of the same kind. They do not cover the bridge, corpus or codebook."
+        "its tasks. They cover the choice of classes, of instances and of labelled instances. "
+        "They do not cover another bridge, corpus or codebook."
     ),
     "repeats": (
         "Intervals over repeats are given where there are too few tasks to leave a class out. "
         "They cover only the draw of the labelled instances, for these classes and instances."
     ),
 }
+"""What each kind of interval covers, for the captions of tables."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean and its 95% confidence interval, as `estimate` returns them.
+
+    Args:
+        mean: The mean over episodes.
+        margin: Half the width of the interval, or None if there are too few samples for one.
+        unit: Whether the interval is over ``classes`` or over ``repeats``.
+
+    Example:
+        >>> gain = Estimate(mean=0.5, margin=0.25, unit="classes")
+        >>> gain.mean - gain.margin, gain.mean + gain.margin
+        (0.25, 0.75)
+    """
+
     mean: float
     margin: float | None
-    """Half the width of the 95% interval, or None when there is nothing to estimate it from."""
     unit: Unit
 
 
 def estimate(values: ArrayLike, tasks: Sequence[Sequence[str]]) -> Estimate:
-    """The mean of ``values`` (tasks, repeats), such as paired differences in accuracy.
+    """The mean over episodes, with a 95% confidence interval.
 
-    A task's episodes share their instances, and tasks share classes, so the independent unit is
-    the class. Classes that only ever occur together count as one unit.
+    A task's episodes share instances, and tasks share classes, so the independent unit is the
+    class. The interval is a jackknife that leaves out one class at a time, with all of its tasks.
+    Classes that only ever occur together count as one unit. The interval covers the choice of
+    classes. It does not cover another bridge, corpus or codebook.
+
+    With too few tasks to leave a class out, it is Student's interval over repeats, and covers only
+    the draw of the labelled instances.
+
+    Args:
+        values: (tasks, repeats), such as accuracies or paired differences in accuracy.
+        tasks: Each task's class names, as in `Evaluation.tasks`.
+
+    Returns:
+        The mean, the interval's half-width, and which of the two intervals it is.
+
+    Example:
+        >>> tasks = [("cat", "dog"), ("car", "bus"), ("oak", "elm")]
+        >>> gain = estimate([[0.1, 0.2], [0.2, 0.3], [0.3, 0.4]], tasks)
+        >>> round(gain.mean, 2), round(gain.margin, 2), gain.unit
+        (0.25, 0.25, 'classes')
     """
-    table = np.asarray(values, dtype=np.float64)
-    by_class = defaultdict(list)
-    for place, task in enumerate(tasks):
+    values = np.asarray(values, dtype=np.float64)
+    tasks_by_class = defaultdict(list)
+    for index, task in enumerate(tasks):
         for label in task:
-            by_class[label].append(place)
-    units = [list(unit) for unit in dict.fromkeys(map(tuple, by_class.values()))]
-    mean, per_task = float(table.mean()), table.mean(1)
+            tasks_by_class[label].append(index)
+    units = [list(unit) for unit in dict.fromkeys(map(tuple, tasks_by_class.values()))]
+    mean, per_task = float(values.mean()), values.mean(1)
     if len(units) > 2 and all(len(unit) < len(tasks) for unit in units):
-        without = [(per_task.sum() - per_task[u].sum()) / (len(tasks) - len(u)) for u in units]
-        return Estimate(mean, _margin((len(units) - 1) * np.var(without), len(units)), "classes")
-    repeats = table.shape[1]
-    margin = _margin(table.mean(0).var(ddof=1) / repeats, repeats) if repeats > 1 else None
+        means = [(per_task.sum() - per_task[u].sum()) / (len(tasks) - len(u)) for u in units]
+        return Estimate(mean, _margin((len(units) - 1) * np.var(means), len(units)), "classes")
+    repeats = values.shape[1]
+    margin = _margin(values.mean(0).var(ddof=1) / repeats, repeats) if repeats > 1 else None
     return Estimate(mean, margin, "repeats")
 
 
 def _margin(variance: float | np.floating, units: int) -> float:
+    """The half-width of Student's 95% interval, given the variance of a mean of ``units``."""
     return float(stdtrit(units - 1, 0.975) * np.sqrt(variance))

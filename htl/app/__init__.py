@@ -1,1 +1,1 @@
-"""The commands. Only this package imports Hydra."""
+"""The command-line programs. Only this package imports Hydra."""

@@ -1,4 +1,4 @@
-"""From the config to objects. The only module that resolves a ``_target_``."""
+"""Building a run's objects from its config. No other module resolves a ``_target_``."""
 
 import inspect
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -24,18 +24,19 @@ from htl.runtime.cache import Cache
 from htl.runtime.errors import InputError, SettingError, check_choice, check_seed
 
 Settings = dict[str, Any]
-_GROUPS = ("dissimilarity", "loss", "solver")
-_PARTS = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
-_SAMPLED_ROLES = {
-    "sample.documents": "corpus",
-    "sample.bridge_rows": "bridge",
-    "sample.irrelevant": "bridge",
-    "control": "bridge",
-}
+"""A config as nested plain dictionaries."""
+_METHOD_GROUPS = ("dissimilarity", "loss", "solver")
+"""The config groups that are passed to a method as the arguments of the same names."""
+_BUILT_IN = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
+"""HTLIC's relations and factors, which have top-level keys in the config."""
+_BRIDGE_KEYS = ("sample.bridge_rows", "sample.irrelevant", "control")
+"""The keys that have no effect on a method that reads no bridge."""
 
 
 @dataclass
 class Log:
+    """The config's ``log`` group: which optional outputs a run writes."""
+
     accuracy_by_iteration: bool = False
     predictions: bool = False
 
@@ -46,6 +47,8 @@ class Log:
 
 @dataclass
 class Components:
+    """The objects that a config describes."""
+
     data: DataSet[Any] | Toy | CaltechCoco | Features
     images: VisualWords | Backbone
     text: TextFeatures
@@ -60,48 +63,49 @@ class Components:
     """The keys and groups that have no effect on this run."""
 
     @property
-    def summarise(self) -> bool:
-        return not self.method.needs_documents and self.sample.documents is None
+    def feature_options(self) -> dict[str, Any]:
+        """The keyword arguments that `build_problem` and `fit_model` have in common."""
+        as_gram = not self.method.needs_documents and self.sample.documents is None
+        return {"images": self.images, "text": self.text, "cache": self.cache, "summarise": as_gram}
 
 
 def resolve(config: DictConfig) -> Settings:
-    """The config as plain values."""
+    """The config as plain values, with its interpolations resolved."""
     try:
-        settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        return cast(Settings, OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} must be set") from error
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    return settings
 
 
 def build_components(config: DictConfig) -> Components:
-    """Instantiate every part of a run. A bad setting is refused here, before any data is read."""
+    """Instantiate all of a run's objects, so that a bad setting fails before any data is read."""
     settings = resolve(config)
     seed, directory = settings["seed"], settings["cache_dir"]
     check_seed(seed)
-    store = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
+    disk_cache = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
     check_choice("report.metric", settings["report"]["metric"], ("accuracy", "error"))
-    groups = {name: _build(name, config, seed=seed) for name in _GROUPS}
-    for group, names in _PARTS.items():
-        further = _instantiate(group, config) if settings[group] else {}
-        groups[group] = {name: _instantiate(name, config) for name in names} | further
+    groups = {name: _build(name, config, seed=seed) for name in _METHOD_GROUPS}
+    for group, names in _BUILT_IN.items():
+        added = _instantiate(group, config) if settings[group] else {}
+        groups[group] = {name: _instantiate(name, config) for name in names} | added
     # The base config declares every method's keys. A method gets those that it has a parameter for.
     make_method = _instantiate("method", config, _partial_=True)
     shared = {k: make_method.keywords.pop(k) for k in base_config()["method"] if k in config.method}
     method = _call("method", make_method, seed=seed, **shared, **groups)
-    data = _build("data", config, cache=store)
+    data = _build("data", config, cache=disk_cache)
 
-    taken = inspect.signature(type(method)).parameters
-    for name in getattr(data, "corpora", None) or () if "relations" in taken else ():
-        if all((part.get("data") or key) != name for key, part in groups["relations"].items()):
-            raise InputError(
-                f"no relation reads data.corpora.{name}; add +relations.{name}.weight=0.15"
-            )
-    ignored = [f"method.{key}" for key in shared if key not in taken]
-    ignored += [group for group in groups if group not in taken]
-    ignored += [name for group, names in _PARTS.items() if group not in taken for name in names]
-    ignored += [key for key, role in _SAMPLED_ROLES.items() if role not in method.roles]
+    accepted = inspect.signature(type(method)).parameters
+    for name in getattr(data, "corpora", None) or () if "relations" in accepted else ():
+        if all((entry.get("data") or key) != name for key, entry in groups["relations"].items()):
+            fix = f"add +relations.{name}.weight=0.15"
+            raise InputError(f"no relation reads data.corpora.{name}; {fix}")
+    ignored = [f"method.{key}" for key in shared if key not in accepted]
+    ignored += [group for group in groups if group not in accepted]
+    ignored += [key for group, keys in _BUILT_IN.items() if group not in accepted for key in keys]
+    ignored += ["sample.documents"] if "corpus" not in method.roles else []
+    ignored += _BRIDGE_KEYS if "bridge" not in method.roles else []
     ignored += ["features"] if isinstance(data, Texts | Features) else []
     return Components(
         data=data,
@@ -113,7 +117,7 @@ def build_components(config: DictConfig) -> Components:
         sample=_call("sample", partial(Sample, **settings["sample"]), seed=seed),
         control=_build("control", config),
         log=_call("log", partial(Log, **settings["log"])),
-        cache=store,
+        cache=disk_cache,
         ignored=ignored,
     )
 
@@ -122,8 +126,7 @@ def build_components(config: DictConfig) -> Components:
 def base_config() -> Settings:
     """The keys that every run has, with their defaults."""
     text = files("htl.conf").joinpath("config.yaml").read_text("utf-8")
-    settings: Any = OmegaConf.to_container(OmegaConf.create(text))
-    return settings
+    return cast(Settings, OmegaConf.to_container(OmegaConf.create(text)))
 
 
 def _instantiate(key: str, config: DictConfig, **overrides: Any) -> Any:
@@ -134,29 +137,30 @@ def _instantiate(key: str, config: DictConfig, **overrides: Any) -> Any:
     try:
         return instantiate(node, _convert_=node.get("_convert_", "all"), **overrides)
     except InstantiationException as error:
-        cause, (message, _, inner) = error.__cause__, str(error).partition("\nfull_key: ")
-        key = inner or key
+        cause, (message, _, full_key) = error.__cause__, str(error).partition("\nfull_key: ")
+        key = full_key or key
         if isinstance(cause, InputError):
-            raise _under(key, cause) from error
-        if path := re.match(r"Error locating target '(.*?)'", message):
+            prefix = f"{key}." if isinstance(cause, SettingError) else ""
+            raise InputError(f"{prefix}{cause}") from error
+        if target := re.match(r"Error locating target '(.*?)'", message):
             reason = getattr(cause, "__cause__", None) or cause
             hint = "; is its folder on PYTHONPATH?" if isinstance(reason, ImportError) else ""
-            raise InputError(f"{key}: cannot import {path[1]}: {reason}{hint}") from error
+            raise InputError(f"{key}: cannot import {target[1]}: {reason}{hint}") from error
         raise InputError(f"{key}: {' '.join(message.splitlines())}") from error
 
 
-def _build(key: str, config: DictConfig, **offered: Any) -> Any:
-    """The object that a group names, given those of ``offered`` that it has a parameter for."""
+def _build(key: str, config: DictConfig, **optional: Any) -> Any:
+    """Instantiate a config group, passing those ``optional`` arguments that its target accepts."""
     node = config[key]
     if not isinstance(node, DictConfig) or "_target_" not in node or node.get("_partial_"):
         return _instantiate(key, config)
-    return _call(key, _instantiate(key, config, _partial_=True), **offered)
+    return _call(key, _instantiate(key, config, _partial_=True), **optional)
 
 
-def _call(key: str, function: "partial[Any]", **offered: Any) -> Any:
-    """Call a partial, adding those of ``offered`` that it has a parameter for."""
+def _call(key: str, function: "partial[Any]", **optional: Any) -> Any:
+    """Call a partial, adding those ``optional`` arguments that it accepts. Errors name ``key``."""
     signature = inspect.signature(function.func)
-    arguments = {k: v for k, v in offered.items() if k in signature.parameters} | function.keywords
+    arguments = {k: v for k, v in optional.items() if k in signature.parameters} | function.keywords
     try:
         signature.bind(*function.args, **arguments)
     except TypeError as error:
@@ -164,9 +168,4 @@ def _call(key: str, function: "partial[Any]", **offered: Any) -> Any:
     try:
         return function(**arguments)
     except SettingError as error:
-        raise _under(key, error) from error
-
-
-def _under(key: str, error: InputError) -> InputError:
-    """With the setting's whole key, where the error names only a parameter."""
-    return InputError(f"{key}.{error}" if isinstance(error, SettingError) else str(error))
+        raise InputError(f"{key}.{error}") from error

@@ -1,4 +1,4 @@
-"""What a run prints."""
+"""What a run prints: progress bars, a summary of the data, diagnostics and accuracies."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +17,7 @@ from htl.sparse.gram import Corpus, Gram
 
 
 class Console(Monitor):
-    """Shows progress and notes."""
+    """A monitor that draws progress bars, and prints notes and advice."""
 
     @contextmanager
     def progress(self, title: str, total: int | None) -> Iterator[Callable[[int], object]]:
@@ -33,78 +33,64 @@ class Console(Monitor):
 
 
 def describe_data(problem: Problem, records: Records[Any]) -> str:
-    """Counts by role and by class, and how far the vocabularies overlap."""
+    """The sizes of the roles, the overlap of their vocabularies, and a table of class sizes."""
     bridge, source, (count, width) = problem.bridge, problem.source, problem.target.shape
-    parts = [f"{count:,} target instances in {len(problem.classes)} classes"]
+    sizes = [f"{count:,} target instances in {len(problem.classes)} classes"]
     columns = {"target": records.class_sizes}
     if records.training is not None:
-        parts = [f"{records.training:,} training and {count - records.training:,} test instances"]
+        sizes = [f"{records.training:,} training and {count - records.training:,} test instances"]
     overlaps = [f"{width:,} target features"]
     if bridge is not None:
-        parts.append(f"{bridge.target.shape[0]:,} bridge rows")
-        overlaps[0] += f", {_used(bridge.target):,} of them in the bridge"
+        sizes.append(f"{bridge.target.shape[0]:,} bridge rows")
+        overlaps[0] += f", {_used_features(bridge.target):,} of them in the bridge"
         overlaps.append(f"{bridge.source.shape[1]:,} source features in the bridge")
         if bridge.matches is not None and holds_target_instances(bridge.kind):
             columns["bridge"] = bridge.matches.sum(1).tolist()
     if source is not None:
-        parts.append(f"{len(source.labels):,} source documents")
-        overlaps[-1] += f", {_used(source.documents):,} of them in the source"
+        sizes.append(f"{len(source.labels):,} source documents")
+        overlaps[-1] += f", {_used_features(source.documents):,} of them in the source"
         columns["source"] = source.labels.bincount().tolist()
     if problem.corpus is not None:
-        parts.append(f"{problem.corpus.shape[0]:,} corpus documents")
-        overlaps[-1] += f", {_used(problem.corpus):,} in the corpus"
+        sizes.append(f"{problem.corpus.shape[0]:,} corpus documents")
+        overlaps[-1] += f", {_used_features(problem.corpus):,} in the corpus"
     names = [one_line(label) for label in problem.classes]
+    rows = [("class", *columns), *zip(names, *columns.values(), strict=True)]
     margin = max(map(len, ["class", *names]))
-    rows = zip(
-        ["class", *names], *([role, *counts] for role, counts in columns.items()), strict=True
-    )
-    table = [
-        f"  {name:<{margin}}" + "".join(f"{cell:>8}" for cell in cells) for name, *cells in rows
-    ]
-    return "\n".join([f"Read {', '.join(parts)}.", f"{'; '.join(overlaps)}.", *table])
+    table = [f"  {name:<{margin}}" + "".join(f"{n:>8}" for n in cells) for name, *cells in rows]
+    return "\n".join([f"Read {', '.join(sizes)}.", f"{'; '.join(overlaps)}.", *table])
 
 
-def _used(matrix: Corpus) -> int:
+def _used_features(matrix: Corpus) -> int:
+    """The number of columns that hold a nonzero entry."""
     matrix = matrix.matrix if isinstance(matrix, Gram) else matrix
     used = matrix.any(0) if isinstance(matrix, Tensor) else matrix.columns.bincount()
     return int(used.count_nonzero())
 
 
-def describe_diagnostics(diagnostics: Mapping[str, float]) -> list[str]:
-    lines = []
+def describe_diagnostics(diagnostics: Mapping[str, float]) -> Iterator[str]:
+    """A sentence for each diagnostic that the user should see."""
     if (share := diagnostics.get("untranslated_share")) is not None:
-        lines.append(f"Dropped for want of a translation: {share:.1%} of the source's word weight.")
+        yield f"Dropped {share:.1%} of the source's word weight, which has no translation."
     if (share := diagnostics.get("cmf_converged")) is not None:
-        lines.append(
-            f"The factorization converged on {share:.0%} of the tasks, "
-            f"and took {diagnostics['cmf_iterations']:.1f} iterations on average."
-        )
-    if (belief := diagnostics.get("bridge_trust")) is not None and belief < 0.5:
-        lines.append("The bridge does not predict its own held-out rows, so it counts for little.")
+        effort = f"took {diagnostics['cmf_iterations']:.1f} iterations on average"
+        yield f"The factorization converged on {share:.0%} of the tasks, and {effort}."
+    if diagnostics.get("bridge_trust", 1) < 0.5:
+        yield "The bridge does not predict its own held-out rows, so it is given little weight."
     if (share := diagnostics["one_answer_share"]) > 0.25:
-        lines.append(
-            f"In {share:.0%} of the episodes, the method gave every instance the same class."
-        )
-    return lines
+        yield f"In {share:.0%} of the episodes, the method gave every instance the same class."
 
 
-def accuracy_table(rows: Mapping[str, Evaluation], protocol: Protocol, device: str) -> str:
-    """A row for each method, in percent, with its gain over ``orig`` where that is a row."""
-    tasks, repeats = next(iter(rows.values())).accuracies.shape
-    shots = (
-        f"{protocol.total_shots} per task"
-        if protocol.total_shots
-        else f"{protocol.shots} per class"
-    )
-    shots = "a fixed split" if protocol.training else shots
-    width = max(len(name) for name in ["method", *rows])
-    lines = [
-        f"tasks: {tasks}   repeats: {repeats}   labels: {shots}   device: {device}",
-        f"{'method':<{width}}  accuracy    std   vs orig",
-    ]
-    for name, row in rows.items():
-        line = f"{name:<{width}}  {100 * row.accuracy:7.1f}%  {100 * row.accuracy_std:5.1f}"
-        if name != "orig" and "orig" in rows:
-            line += f"  {100 * (row.accuracy - rows['orig'].accuracy):+8.1f}"
-        lines.append(line)
+def accuracy_table(evaluations: Mapping[str, Evaluation], protocol: Protocol, device: str) -> str:
+    """Each method's accuracy in percent, and its gain over ``orig`` if that was evaluated too."""
+    tasks, repeats = next(iter(evaluations.values())).accuracies.shape
+    total = protocol.total_shots
+    shots = f"{total} per task" if total else f"{protocol.shots} per class"
+    labels = "a fixed split" if protocol.training else shots
+    width = max(map(len, ["method", *evaluations]))
+    lines = [f"tasks: {tasks}   repeats: {repeats}   labels: {labels}   device: {device}"]
+    lines.append(f"{'method':<{width}}  accuracy    std   vs orig")
+    for name, result in evaluations.items():
+        lines.append(f"{name:<{width}}  {result.accuracy:8.1%}  {100 * result.accuracy_std:5.1f}")
+        if name != "orig" and "orig" in evaluations:
+            lines[-1] += f"  {100 * (result.accuracy - evaluations['orig'].accuracy):+8.1f}"
     return "\n".join(lines)

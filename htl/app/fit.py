@@ -1,24 +1,19 @@
-"""The ``htl-fit`` command."""
+"""The ``htl-fit`` command: train on all labelled target instances, and write a model file."""
 
-import sys
 from pathlib import Path
 
 from omegaconf import DictConfig
 
+from htl.app.errors import one_line_errors
 from htl.app.launch import launch
-from htl.app.markup import one_line
 from htl.runtime.errors import InputError
 from htl.runtime.tuning import quick_imports
 
 
+# Inside Hydra's job, because Hydra adds a line of its own to an exception that escapes.
+@one_line_errors("htl-fit", resumable=True)
 def fit(config: DictConfig) -> None:
-    try:
-        _fit(config)
-    except InputError as error:
-        sys.exit(f"htl-fit: error: {one_line(str(error))}")
-
-
-def _fit(config: DictConfig) -> None:
+    """Fit the config's method, and save the model to ``config.output``."""
     with quick_imports():
         from htl.app.components import build_components, resolve
         from htl.app.console import Console, describe_data
@@ -27,37 +22,27 @@ def _fit(config: DictConfig) -> None:
         from htl.problem import Problem
 
     settings = resolve(config)
-    parts, output = build_components(config), Path(str(settings["output"]))
+    components, output = build_components(config), Path(str(settings["output"]))
     if output.exists() and output.stat().st_size:
         try:
             load_model(output, "cpu")
         except InputError as error:
-            raise InputError(f"output is {output}, which exists and is not a model") from error
+            raise InputError(f"{output} exists and is not a model; set another output") from error
 
-    def described(problem: Problem) -> Problem:
+    def describe_and_sample(problem: Problem) -> Problem:
         print(describe_data(problem, records), flush=True)
-        return parts.control(problem, settings["seed"]).sampled(parts.sample)
+        return components.control(problem, settings["seed"]).sampled(components.sample)
 
     with Console().listening():
-        records = parts.data.read(parts.method.roles)
-        model = fit_model(
-            parts.method,
-            records,
-            device=settings["device"],
-            changes=[described],
-            images=parts.images,
-            text=parts.text,
-            cache=parts.cache,
-            summarise=parts.summarise,
-        )
-    model.settings = {
-        "config": settings,
-        "versions": versions(),
-        "data_fingerprint": records.fingerprint,
-    }
+        records = components.data.read(components.method.roles)
+        options = components.feature_options | {"device": settings["device"]}
+        model = fit_model(components.method, records, changes=[describe_and_sample], **options)
+    provenance = {"versions": versions(), "data_fingerprint": records.fingerprint}
+    model.settings = {"config": settings, **provenance}
     model.save(output)
     print(f"Wrote {output}")
 
 
 def main() -> None:
+    """The entry point of ``htl-fit``."""
     launch("htl-fit", fit, "fit")

@@ -1,4 +1,4 @@
-"""Starting Hydra so that a mistake on the command line gets one line."""
+"""Starting Hydra: rewriting the command line for it, and reporting its errors in one line."""
 
 import os
 import re
@@ -12,101 +12,95 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from htl.app.markup import one_line
+from htl.app.errors import one_line_errors
+from htl.runtime.errors import InputError
 from htl.runtime.tuning import quick_exit
 
 _PATH_KEYS = re.compile(
-    r"data\.(root|target|test|labels|(bridge|source|test)_labels|bridge(_target|_source)?|source|options\.\w+\.images|corpus|corpora\.\w+|keywords)|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
+    r"data\.(root|target|test|labels|(bridge|source|test)_labels|bridge(_target|_source)?|source"
+    r"|options\.\w+\.images|corpus|corpora\.\w+|keywords)"
+    r"|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
 )
+"""The keys whose values are paths, and so may hold characters that Hydra's grammar rejects."""
+_GROUP_CHOICE = r"^(\+?)((?:[A-Z]|(?:relations|factors)\.\w+)\.(loss|regularizer)=(?![{\[]))"
+"""The start of an override that chooses the loss of a relation or the regularizer of a factor."""
 
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:
-    """Overrides first, as Hydra refuses a flag between two, and with paths in quotes.
+    """Rewrite a command line into the form that Hydra accepts.
 
-    >>> for_hydra(["data.root=Bäume (2)", "-m", "seed=1,2"])
-    ["data.root='Bäume (2)'", 'seed=1,2', '-m']
+    Paths are quoted, a choice of a loss or regularizer names its config group, and flags go last,
+    because Hydra rejects a flag between two overrides.
+
+    Example:
+        >>> for_hydra(["data.root=Bäume (2)", "-m", "seed=1,2"])
+        ["data.root='Bäume (2)'", 'seed=1,2', '-m']
+        >>> for_hydra(["G.loss=poisson,huber", "G.loss.delta=1"])
+        ['loss@G.loss=poisson,huber', 'G.loss.delta=1']
     """
     overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
     flags = [word for word in arguments if word not in overrides]
-    return [
-        *(
-            _name_group(_quote_paths(re.sub(r"^(?=data\.options\.)", "++", override)))
-            for override in overrides
-        ),
-        *flags,
-    ]
+    overrides = [f"++{word}" if word.startswith("data.options.") else word for word in overrides]
+    return [re.sub(_GROUP_CHOICE, r"\1\3@\2", _quote_paths(word)) for word in overrides] + flags
 
 
 def plain_key(key: str) -> str:
-    """``G.loss`` for Hydra's ``loss@G.loss``."""
+    """A key without its config group: ``G.loss`` for Hydra's ``loss@G.loss``."""
     return key.rpartition("@")[2]
 
 
-def _name_group(override: str) -> str:
-    """
-    >>> _name_group("G.loss=poisson,huber"), _name_group("G.loss.delta=1")
-    ('loss@G.loss=poisson,huber', 'G.loss.delta=1')
-    """
-    found = re.match(
-        r"(\+?)((?:[A-Z]|(?:relations|factors)\.\w+)\.(loss|regularizer)=(?![{\[]).*)", override
-    )
-    return f"{found[1]}{found[3]}@{found[2]}" if found else override
-
-
 def override_values(overrides: Iterable[str]) -> dict[str, str]:
-    """
-    >>> override_values(["+preset=paper", "data.root='a b'"])
-    {'preset': 'paper', 'data.root': 'a b'}
+    """The overrides' values by key, without Hydra's prefixes and quotes.
+
+    Example:
+        >>> override_values(["+preset=paper", "data.root='a b'"])
+        {'preset': 'paper', 'data.root': 'a b'}
     """
     pairs = (override.lstrip("+~").partition("=") for override in overrides)
     return {plain_key(key): value.strip("'\"") for key, _, value in pairs}
 
 
 def _quote_paths(override: str) -> str:
+    """The override with its value in quotes, if that is a path or a sweep over paths."""
     key, _, value = override.partition("=")
-    if (
-        not _PATH_KEYS.fullmatch(key.lstrip("+"))
-        or value in ("", "null")
-        or value.startswith(("'", '"'))
-    ):
+    is_quoted = value.startswith(("'", '"'))
+    if not _PATH_KEYS.fullmatch(key.lstrip("+")) or value in ("", "null") or is_quoted:
         return override
     # Commas make a sweep, unless they are part of a path that exists.
-    whole = "," not in value or "${" in value or Path(value).expanduser().exists()
-    return f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
+    is_one_path = "," not in value or "${" in value or Path(value).expanduser().exists()
+    return f"{key}={','.join(map(_quote, [value] if is_one_path else value.split(',')))}"
 
 
-def _quoted(path: str) -> str:
+def _quote(path: str) -> str:
+    """A path as a string in Hydra's override grammar."""
     expanded = str(Path(path).expanduser()) if path.startswith("~/") else path
     # Hydra wants backslashes doubled before a quote, and only there.
-    escaped = re.sub(r"(\\*)('|$)", lambda found: 2 * found[1] + (found[2] and "\\'"), expanded)
+    escaped = re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), expanded)
     return f"'{escaped}'"
 
 
 def launch(command: str, function: Callable[[DictConfig], Any], config_name: str) -> None:
+    """Run ``function`` as the Hydra application ``command``, on ``conf/<config_name>.yaml``."""
     quick_exit()
     sys.argv[1:] = for_hydra(sys.argv[1:])
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints its errors itself, at length
-    try:
-        hydra.main("pkg://htl.conf", config_name, version_base="1.3")(function)()
-    except (HydraException, OmegaConfBaseException) as error:
-        sys.exit(f"{command}: error: {_explain(error)}")
-    except OSError as error:
-        sys.exit(f"{command}: error: {one_line(str(error))}")
-    except KeyboardInterrupt:
-        kept = "Features and jobs that were finished are kept for the next run."
-        print(f"{command}: stopped. {kept}", file=sys.stderr)
-        sys.exit(130)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints its errors itself, at length
+    with one_line_errors(command, resumable=True):
+        try:
+            hydra.main("pkg://htl.conf", config_name, version_base="1.3")(function)()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise InputError(_explain(error)) from error
 
 
 def _explain(error: Exception) -> str:
-    first = str(error).strip().splitlines()[0]
+    """One line that gives the cause of an error of Hydra's, and the fix where it is known."""
+    first_line = str(error).strip().splitlines()[0]
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         options = f"; there are {', '.join(error.options)}" if error.options else ""
-        return f"there is no config {error.missing_cfg_file}{options}. Your own need --config-dir."
-    if unknown := re.match(r"Could not override '(.*?)'", first):
+        return f"there is no config {error.missing_cfg_file}{options}. Add yours with --config-dir."
+    if unknown := re.match(r"Could not override '(.*?)'", first_line):
         key = plain_key(unknown[1])
         hint = "; first choose the option that has it" if key.count(".") > 1 else ""
         return f"there is no setting {key} (--help lists them, and a leading + adds one){hint}"
     if isinstance(error, OverrideParseException):
-        return f"cannot read {error.override!r}: write key=value, and quote odd values"
-    return first
+        return f"cannot read {error.override!r}: write key=value, and quote special characters"
+    return first_line

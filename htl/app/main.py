@@ -1,4 +1,4 @@
-"""The ``htl`` command."""
+"""The ``htl`` command: evaluate a method, or with ``-m`` a sweep of methods and settings."""
 
 import io
 import os
@@ -17,6 +17,7 @@ OmegaConf.register_new_resolver("run_name", run_name, replace=True)
 
 
 def job(config: DictConfig) -> float | None:
+    """Hydra's task function. Returns the validation accuracy, if classes are set aside for it."""
     # Imported here, so that --help and a mistyped option do not wait for torch.
     with quick_imports():
         from htl.app.run.job import Job
@@ -25,10 +26,11 @@ def job(config: DictConfig) -> float | None:
 
 
 def main() -> None:
+    """The entry point of ``htl``."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
         launch("htl", job, "config")
         return
-    # Under torchrun the first rank speaks and writes for all.
+    # Under torchrun every rank has the same results, so only rank 0's output is kept.
     with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
         sys.argv += [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
         launch("htl", job, "config")

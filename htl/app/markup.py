@@ -1,10 +1,10 @@
-"""Tables in Markdown and LaTeX, in which users' text stays text."""
+"""Escaping users' text for a terminal, Markdown and LaTeX, and tables in the last two."""
 
 import html
 import re
 from collections.abc import Sequence
 
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+_LATEX_ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -16,33 +16,38 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "*": "{*}",
     "\N{PLUS-MINUS SIGN}": r"$\pm$",
 }
+"""The replacement of each character that LaTeX would read as markup."""
 
 
 def one_line(text: str) -> str:
-    """With line breaks and terminal codes, which a file's name can hold, spelled out."""
+    """Escape line breaks and terminal control codes, which a file's name can hold."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def markdown_text(text: str) -> str:
-    r"""
-    >>> print(markdown_text("<b>|*x* _y_ search_image"))
-    &lt;b&gt;\|\*x\* \_y\_ search_image
+    r"""Escape the characters that Markdown would read as markup.
+
+    Example:
+        >>> print(markdown_text("<b>|*x* _y_ search_image"))
+        &lt;b&gt;\|\*x\* \_y\_ search_image
     """
     special = r"[\\`*|\[\]~$]|(?<![^\W_])_|_(?![^\W_])"
     return re.sub(special, r"\\\g<0>", html.escape(one_line(text), quote=False))
 
 
 def latex_text(text: str) -> str:
-    return one_line(text).translate(str.maketrans(_LATEX))
+    """Escape the characters that LaTeX would read as markup."""
+    return one_line(text).translate(str.maketrans(_LATEX_ESCAPES))
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A Markdown table with its cells escaped."""
     top, *body = (f"| {' | '.join(map(markdown_text, row))} |" for row in [header, *rows])
     return "\n".join([top, "|" + " --- |" * len(header), *body])
 
 
 def latex_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Needs the booktabs package."""
+    """A LaTeX table with its cells escaped. It needs the booktabs package."""
     top, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in [header, *rows])
     columns = "l" + "r" * (len(header) - 1)
     start = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}"]

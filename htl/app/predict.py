@@ -1,17 +1,21 @@
-"""The ``htl-predict`` command."""
+"""The ``htl-predict`` command: label new instances with a saved model."""
 
 import argparse
 import sys
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
-from htl.app.markup import one_line
-from htl.app.results import csv_text, write_whole
+from htl.app.errors import one_line_errors
+from htl.app.results import csv_text, write_text
 from htl.runtime.errors import InputError
 from htl.runtime.tuning import quick_exit, quick_imports
 
+_HEADER_START = b"input,label,score_"
+"""How a file of predictions starts. No other file is overwritten."""
+
 
 def _predictions(options: argparse.Namespace) -> str:
+    """CSV text with each input's name, its predicted label, and its score for each class."""
     with quick_imports():
         from htl.app.console import Console
         from htl.data.tables import Table
@@ -20,54 +24,44 @@ def _predictions(options: argparse.Namespace) -> str:
 
     output = options.output and options.output.resolve()
     if output in [path.resolve() for path in [options.model, *options.paths]]:
-        raise InputError(f"--output {options.output} is also an input")
+        raise InputError(f"{options.output} is also an input; choose another --output")
     if output and output.is_file():
         with output.open("rb") as file:
-            if file.read(18) not in (b"", b"input,label,score_"):
-                raise InputError(f"--output {options.output} exists, and holds no predictions")
+            if file.read(len(_HEADER_START)) not in (b"", _HEADER_START):
+                raise InputError(f"{options.output} holds no predictions; choose another --output")
     model = load_model(options.model, options.device)
-    named = dict.fromkeys(("text", "image"), options.column) if options.column else {}
-    reading = Table(Path(), {"encoding": options.encoding, **named}).options
+    columns = dict.fromkeys(("text", "image"), options.column) if options.column else {}
+    table_options = Table(Path(), {"encoding": options.encoding, **columns}).options
+    batches = read_inputs(model.featurizer, options.paths, table_options, options.skip_unreadable)
     rows = []
     with Console().listening(), redirect_stdout(sys.stderr):
-        for names, instances in read_inputs(
-            model.featurizer, options.paths, reading, options.skip_unreadable
-        ):
-            scores = model.scores(instances)
-            for name, best, row in zip(
-                names, scores.argmax(1).tolist(), scores.tolist(), strict=True
-            ):
-                rows.append([name, model.classes[best], *(float(f"{score:.7g}") for score in row)])
+        for names, instances in batches:
+            for name, scores in zip(names, model.scores(instances).tolist(), strict=True):
+                label = model.classes[scores.index(max(scores))]
+                rows.append([name, label, *(float(f"{score:.7g}") for score in scores)])
     return csv_text(["input", "label", *(f"score_{label}" for label in model.classes)], rows)
 
 
 def main() -> None:
+    """The entry point of ``htl-predict``."""
     quick_exit()
-    parser = argparse.ArgumentParser(
-        prog="htl-predict",
-        description="Label files, folders or the rows of tables with a model from htl-fit.",
-    )
+    description = "Label files, folders or the rows of tables with a model from htl-fit."
+    parser = argparse.ArgumentParser(prog="htl-predict", description=description)
     parser.add_argument("model", metavar="MODEL", type=Path)
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+")
     parser.add_argument("--output", type=Path, metavar="CSV", help="default: standard output")
     parser.add_argument("--column", action="append", help="a table's column, by name or number")
     parser.add_argument("--encoding", default="utf-8")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--skip-unreadable", action="store_true", help="pass over broken images")
+    parser.add_argument("--skip-unreadable", action="store_true", help="skip broken images")
     options = parser.parse_intermixed_args()
-    try:
-        text = _predictions(options)
+    with one_line_errors("htl-predict"), suppress(BrokenPipeError):
+        try:
+            text = _predictions(options)
+        except InputError as error:  # the readers name config keys, which are flags here
+            message = str(error).replace("data.encoding", "--encoding")
+            raise InputError(message.replace("data.options", "--column")) from error
         if options.output:
-            options.output.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(options.output, text)
-            return
-    except (InputError, OSError) as error:
-        cause = (
-            str(error).replace("data.encoding", "--encoding").replace("data.options", "--column")
-        )
-        sys.exit(f"htl-predict: error: {one_line(cause)}")
-    except KeyboardInterrupt:
-        print("htl-predict: stopped.", file=sys.stderr)
-        sys.exit(130)
-    with suppress(BrokenPipeError):
-        print(text, end="", flush=True)
+            write_text(options.output, text)
+        else:
+            print(text, end="", flush=True)

@@ -1,36 +1,40 @@
-"""What a run's result depends on."""
+"""The versions and digests that identify what a run's result was computed from."""
 
 import platform
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import htl
-from htl.app.runs import flatten
+from htl.app.runs import MACHINE_KEYS, flatten
 from htl.data.files import file_digest
 from htl.runtime.cache import digest
 
 _PACKAGES = ("htl-torch", "torch", "torchvision", "kornia", "lightning", "hydra-core", "PyStemmer")
+"""The packages whose versions can change a result."""
 
 
 @cache
 def versions() -> dict[str, str | None]:
-    """Of Python and the packages, and a digest of htl's source, which a checkout can change."""
-    found: dict[str, str | None] = {"python": platform.python_version()}
+    """The versions of Python and the packages, and a digest of htl's source, which users edit."""
+    installed = {"python": platform.python_version(), **dict.fromkeys(_PACKAGES)}
     for package in _PACKAGES:
-        try:
-            found[package] = version(package)
-        except PackageNotFoundError:
-            found[package] = None
+        with suppress(PackageNotFoundError):
+            installed[package] = version(package)
     source = sorted(Path(htl.__file__).parent.rglob("*.py"))
-    return found | {"htl_source": digest([file_digest(file) for file in source])}
+    return installed | {"htl_source": digest([file_digest(file) for file in source])}
 
 
 def run_key(settings: dict[str, Any], inputs: object, device_type: str) -> str:
-    """Equal for runs that must give the same files. Covers the user's own modules too."""
-    relevant = {k: v for k, v in flatten(settings).items() if k not in ("cache_dir", "device")}
+    """A digest that is equal for runs that must give the same results.
+
+    It covers the settings, the fingerprints in ``inputs``, the device type, `versions`, and the
+    source of each module that a ``_target_`` names, which may be the user's own.
+    """
+    relevant = {key: value for key, value in flatten(settings).items() if key not in MACHINE_KEYS}
     modules = [v.rpartition(".")[0] for k, v in relevant.items() if k.endswith("_target_")]
     files = filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in modules))
     code = [file_digest(Path(file)) for file in files]

@@ -1,65 +1,49 @@
-"""A run folder's ``results.json`` and ``episodes.csv``."""
+"""The names of the files in a run's folder, and writing JSON and CSV files."""
 
 import csv
 import io
 import json
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from htl.runtime.cache import atomic_write
+
 FORMAT_VERSION = 1
+"""The version of the layout of ``results.json``."""
 RESULTS, EPISODES = "results.json", "episodes.csv"
 PREDICTIONS, TRACEBACK, CHECKPOINTS = "predictions.csv.gz", "traceback.txt", "checkpoints"
-_FIRST = (
-    "status",
-    "error",
-    "method",
-    "accuracy",
-    "accuracy_std",
-    "orig_accuracy",
-    "device",
-    "seconds",
-)
+_LEADING_KEYS = "status error method accuracy accuracy_std orig_accuracy device seconds".split()
+"""The keys that come first in ``results.json``, where a reader sees them."""
 
 
 def task_name(classes: Sequence[str]) -> str:
+    """A task's name in tables, such as ``cat vs dog``."""
     return " vs ".join(classes)
 
 
-def quoted(path: Path) -> str:
-    return shlex.quote(str(path))
-
-
-def tensorboard_command(folder: Path) -> str:
-    return f"tensorboard --logdir {quoted(folder)}"
-
-
-def write_whole(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-    partial.replace(path)
+def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file atomically."""
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:
-    first = {key: results[key] for key in _FIRST if key in results}
-    ordered = {"format_version": FORMAT_VERSION, **first, **results}
-    text = json.dumps(ordered, indent=2, ensure_ascii=False)
-    write_whole(folder / RESULTS, text + "\n")
+    """Write ``results.json``, with the format's version and the main results at the top."""
+    leading = {key: results[key] for key in _LEADING_KEYS if key in results}
+    ordered = {"format_version": FORMAT_VERSION, **leading, **results}
+    write_text(folder / RESULTS, json.dumps(ordered, indent=2, ensure_ascii=False) + "\n")
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table as CSV text, with `escape_formula` applied to the cells of its rows."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(header)
-    writer.writerows(map(inert, row) for row in rows)
+    writer.writerows(map(escape_formula, row) for row in rows)
     return text.getvalue()
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    write_whole(path, csv_text(header, rows))
-
-
-def inert(cell: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

@@ -1,4 +1,4 @@
-"""Episodes and accuracy. Only this package sees the target's labels."""
+"""Drawing episodes and measuring accuracy. It keeps the test labels from the methods."""
 
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.scoring import Evaluation, evaluate, predict

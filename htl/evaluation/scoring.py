@@ -1,4 +1,4 @@
-"""Running a method on episodes, in batches that fit memory."""
+"""Running a method on episodes, in batches that fit in memory."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,10 +24,20 @@ from htl.sparse.rows import Rows
 
 @dataclass
 class Evaluation:
+    """A method's accuracy on every episode, as `evaluate` returns it.
+
+    Args:
+        tasks: Each task's class names.
+        accuracies: (tasks, repeats), from 0 to 1, in float64.
+
+    Example:
+        >>> result = Evaluation([("cat", "dog")], torch.tensor([[0.5, 1.0]]).double())
+        >>> result.accuracy, result.accuracy_std
+        (0.75, 0.25)
+    """
+
     tasks: list[tuple[str, ...]]
-    """Each task's class names."""
     accuracies: Tensor
-    """(tasks, repeats), from 0 to 1, float64."""
 
     @property
     def accuracy(self) -> float:
@@ -36,11 +46,12 @@ class Evaluation:
 
     @property
     def accuracy_std(self) -> float:
-        """The standard deviation over episodes, which is not the error of the mean."""
+        """The standard deviation over episodes. For an interval, see `htl.statistics.estimate`."""
         return float(self.accuracies.std(correction=0))
 
 
-def check_fits(method: Method[Any], protocol: Protocol) -> None:
+def check_has_labels(method: Method[Any], protocol: Protocol) -> None:
+    """Raise `InputError` if the method needs labelled target instances and there are none."""
     if method.needs_labels and not protocol.has_labels:
         raise InputError(f"{type(method).__name__} needs protocol.shots of at least 1")
 
@@ -54,72 +65,86 @@ def evaluate(
     by_iteration: bool = False,
     on_predictions: Callable[[Episodes, Tensor], None] | None = None,
 ) -> Evaluation:
-    """The method's accuracy on every episode, given the target's labels (n,).
+    """Train and test a method on every episode of a protocol.
 
     Args:
-        by_iteration: also draw a curve of accuracy over the iterations of `Method.prepare`.
-        on_predictions: called with each batch of episodes and its `predict` result.
+        method: A method of `htl.methods`, or your own.
+        problem: The matrices, with n target instances. The work runs on their device.
+        labels: (n,), int64, each target instance's index into ``problem.classes``.
+        protocol: By default `Protocol()`: every pair of classes, 3 shots and 30 repeats.
+        by_iteration: Also send the monitor the accuracy after each iteration of `Method.prepare`.
+        on_predictions: Called with each batch's episodes and predictions (tasks, repeats, m).
+
+    Returns:
+        The tasks, and the accuracy of each episode on its unlabelled instances.
+
+    Example:
+        >>> from htl.methods import Orig
+        >>> from htl.testing import example_problem
+        >>> problem, labels = example_problem()
+        >>> result = evaluate(Orig(), problem, labels, Protocol(shots=2, repeats=5))
+        >>> result.tasks, result.accuracies.shape
+        ([('a', 'b'), ('a', 'c'), ('b', 'c')], torch.Size([3, 5]))
     """
-    protocol = protocol or Protocol()
-    check_fits(method, protocol)
+    protocol, device = protocol or Protocol(), problem.device
+    check_has_labels(method, protocol)
     problem.check_labels("labels", labels, problem.target.shape[0])
-    labels = labels.to(problem.device)
+    labels = labels.to(device)
     sizes = torch.bincount(labels).tolist()
     tasks = protocol.list_tasks(problem.classes, sizes)
     if method.cross_validation and min(sizes) < 2:
         raise InputError("cross-validation needs at least 2 instances of each class")
-    ways = len(tasks[0])
+    ways, repeats = len(tasks[0]), protocol.repeats
     instances = sum(sorted(sizes)[-ways:])
 
     def batch_accuracies(batch: Sequence[Task]) -> Tensor:
-        episodes = protocol.draw(
-            problem.classes, labels, torch.tensor(batch, device=problem.device)
-        )
+        episodes = protocol.draw(problem.classes, labels, torch.tensor(batch, device=device))
         if method.cross_validation:
             predictions = _cross_validate(method, problem, episodes, protocol)
         else:
-            with _watching(method, problem, episodes) if by_iteration else nullcontext():
+            with _accuracy_curve(method, problem, episodes) if by_iteration else nullcontext():
                 predictions = predict(method, problem, episodes)
         if on_predictions is not None:
             on_predictions(episodes, predictions.expand_as(episodes.training))
-        monitor().measure("one_answer_share", _gives_one_answer(episodes, predictions))
+        monitor().measure("one_answer_share", _constant_share(episodes, predictions))
         return _accuracies(episodes, predictions)
 
-    def accuracies(own: Sequence[Task]) -> Tensor:
-        found = []
-        with monitor().progress(f"{type(method).__name__} tasks", len(own)) as advance:
-            for span in task_batches(method, problem, len(own), instances, ways, protocol.repeats):
-                found.append(batch_accuracies(own[span]))
-                advance(len(found[-1]))
-        return torch.cat(found)
+    def rank_accuracies(rank_tasks: Sequence[Task]) -> Tensor:
+        batches = []
+        with monitor().progress(f"{type(method).__name__} tasks", len(rank_tasks)) as advance:
+            for span in task_batches(method, problem, len(rank_tasks), instances, ways, repeats):
+                batches.append(batch_accuracies(rank_tasks[span]))
+                advance(len(batches[-1]))
+        return torch.cat(batches)
 
-    names = [tuple(problem.classes[position] for position in task) for task in tasks]
-    return Evaluation(names, shared_rows(accuracies, tasks, problem.device))
+    names = [tuple(problem.classes[index] for index in task) for task in tasks]
+    return Evaluation(names, shared_rows(rank_accuracies, tasks, device))
 
 
 def task_batches(
     method: Method[Any], problem: Problem, tasks: int, instances: int, ways: int, repeats: int
 ) -> Iterator[slice]:
-    """Runs of tasks that fit memory, where each task has at most so many instances."""
+    """Split the tasks, of at most ``instances`` instances each, into slices that fit in memory."""
     cost = method.footprint(problem, instances, ways)
     cost += repeats * _episode_cost(problem, instances, ways)
     return spans(tasks, cost, memory_budget(problem.device))
 
 
 def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:
+    """(tasks, repeats): the share of the tested instances that are predicted correctly."""
     correct = (predictions == episodes.labels[:, None, :]) & episodes.testing
     return correct.sum(-1).double() / episodes.testing.sum(-1)
 
 
-def _gives_one_answer(episodes: Episodes, predictions: Tensor) -> Tensor:
-    """Each task's share of episodes in which all instances get the same class."""
+def _constant_share(episodes: Episodes, predictions: Tensor) -> Tensor:
+    """(tasks,): the share of episodes in which all instances are given the same class."""
     same = (predictions == predictions[..., :1]) | (episodes.members < 0)[:, None, :]
     return same.all(-1).double().mean(1)
 
 
 @contextmanager
-def _watching(method: Method[Any], problem: Problem, episodes: Episodes) -> Iterator[None]:
-    """The accuracy goes to the monitor alone: nothing comes back to the method."""
+def _accuracy_curve(method: Method[Any], problem: Problem, episodes: Episodes) -> Iterator[None]:
+    """Send the monitor the test accuracy at each iteration. The method never sees it."""
     write = monitor().curves("accuracy")
 
     def watch(state: Any, step: int) -> None:
@@ -133,20 +158,35 @@ def _watching(method: Method[Any], problem: Problem, episodes: Episodes) -> Iter
         watcher.reset(token)
 
 
-def _heads(ways: int) -> int:
-    """At most how many weight vectors an episode's predictor holds."""
+def _weight_vectors(ways: int) -> int:
+    """The most weight vectors of an episode's predictor: one per class, or one per pair."""
     return max(ways, math.comb(ways, 2))
 
 
 def _episode_cost(problem: Problem, instances: int, ways: int) -> int:
-    return 3 * _heads(ways) * (problem.target.shape[1] + instances)
+    """Roughly how many floats it takes to fit and score one episode."""
+    return 3 * _weight_vectors(ways) * (problem.target.shape[1] + instances)
 
 
 @torch.no_grad()
 def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor:
-    """Each episode's class for each of the task's instances, (tasks, repeats, m).
+    """Train on each episode's labelled instances, and classify all instances of its task.
 
-    The method is handed the labels of ``episodes.training``, and no others.
+    Args:
+        method: It is given the labels that ``episodes.training`` marks, and no others.
+        problem: The matrices.
+        episodes: A batch from `Protocol.draw`, on the problem's device.
+
+    Returns:
+        (tasks, repeats, m), an index among the task's classes for each of ``episodes.members``.
+
+    Example:
+        >>> from htl.methods import Orig
+        >>> from htl.testing import example_problem
+        >>> problem, labels = example_problem()
+        >>> episodes = Protocol(repeats=5).draw(problem.classes, labels, torch.tensor([[0, 2]]))
+        >>> predict(Orig(), problem, episodes).shape
+        torch.Size([1, 5, 40])
     """
     keep_temporaries()
     with monitor().stage("prepare"):
@@ -156,39 +196,39 @@ def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor
 
 @torch.no_grad()
 def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episodes) -> Tensor:
+    """`predict` from a prepared state, in slices of repeats and instances that fit in memory."""
     (tasks, repeats, instances), ways = episodes.training.shape, episodes.tasks.shape[1]
     budget = memory_budget(problem.device)
     predictions = episodes.labels.new_empty(tasks, repeats, instances)
-    for some in spans(repeats, tasks * _episode_cost(problem, instances, ways), budget):
+    for repeat_slice in spans(repeats, tasks * _episode_cost(problem, instances, ways), budget):
         with monitor().stage("fit"):
-            predictor = method.fit(state, _labelled(problem, episodes, some))
-        row_cost = tasks * (some.stop - some.start) * 4 * _heads(ways)
+            predictor = method.fit(state, _labelled(problem, episodes, repeat_slice))
+        row_cost = tasks * (repeat_slice.stop - repeat_slice.start) * 4 * _weight_vectors(ways)
         row_cost += tasks * method.footprint(problem, instances, ways) // instances
         with monitor().stage("predict"):
-            for rows in spans(instances, row_cost, 2 * budget):
-                own = Rows.of(problem.target, episodes.members[:, rows])
+            for row_slice in spans(instances, row_cost, 2 * budget):
+                task_rows = Rows.of(problem.target, episodes.members[:, row_slice])
                 if isinstance(predictor, RowPredictor):
-                    scores = predictor.scores(own)
+                    scores = predictor.scores(task_rows)
                 else:
-                    scores = predictor.scores(own.taken())
+                    scores = predictor.scores(task_rows.taken())
                 if not scores.sum().isfinite():
-                    raise InputError(f"{type(method).__name__} gave scores that are not finite")
-                predictions[:, some, rows] = scores.argmax(-1)
+                    cause = f"{type(method).__name__} gave scores that are not finite"
+                    raise InputError(f"{cause}; check its settings and the scale of the features")
+                predictions[:, repeat_slice, row_slice] = scores.argmax(-1)
     return predictions
 
 
-def _labelled(problem: Problem, episodes: Episodes, repeats: slice) -> Labelled:
-    training = episodes.training[:, repeats]
+def _labelled(problem: Problem, episodes: Episodes, repeat_slice: slice) -> Labelled:
+    """The training sets of some repeats, with every label outside an episode replaced by -1."""
+    training = episodes.training[:, repeat_slice]
     pool = pack(training.amax(1))
-    places, absent = pool.clamp_min(0), pool < 0
-    rows = episodes.members.gather(1, places).masked_fill(absent, -1)
-    labels = episodes.labels.gather(1, places).masked_fill(absent, -1)
-    known = training.gather(2, places[:, None, :].expand(-1, training.shape[1], -1))
-    return Labelled(
-        Rows.of(problem.target, rows),
-        torch.where(known, labels[:, None, :], -1),
-        episodes.tasks.shape[1],
-    )
+    indices, is_padding = pool.clamp_min(0), pool < 0
+    rows = episodes.members.gather(1, indices).masked_fill(is_padding, -1)
+    labels = episodes.labels.gather(1, indices).masked_fill(is_padding, -1)
+    in_episode = training.gather(2, indices[:, None, :].expand(-1, training.shape[1], -1))
+    episode_labels = torch.where(in_episode, labels[:, None, :], -1)
+    return Labelled(Rows.of(problem.target, rows), episode_labels, episodes.tasks.shape[1])
 
 
 def _cross_validate(

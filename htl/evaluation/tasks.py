@@ -1,4 +1,4 @@
-"""Which classes make a task."""
+"""Listing tasks. A task is a set of classes to tell apart."""
 
 import itertools
 import math
@@ -9,49 +9,49 @@ from htl.runtime.cache import digest
 from htl.runtime.errors import InputError, check_integer, check_names, listing
 
 MOST_TASKS = 100_000
-
+"""The most combinations of classes that a protocol may ask for."""
 Task = tuple[int, ...]
-"""Positions among the classes, in rising order."""
+"""Indices into the classes, in ascending order."""
 
 
 def combinations(available: Sequence[int], ways: int | Literal["all"]) -> list[Task]:
-    count = len(available) if ways == "all" else ways
-    if not 2 <= count <= len(available):
-        raise InputError(
-            f"a task needs {max(count, 2)} classes (protocol.ways), "
-            f"and there are {len(available)} to choose from"
-        )
-    if math.comb(len(available), count) > MOST_TASKS:
-        raise InputError(
-            f"protocol.ways={count} of {len(available)} classes makes more than the limit of "
-            f"{MOST_TASKS:,} tasks"
-        )
+    """Every task of ``ways`` of the available class indices."""
+    total = len(available)
+    count = total if ways == "all" else ways
+    if not 2 <= count <= total:
+        raise InputError(f"protocol.ways needs {max(count, 2)} classes, and there are {total}")
+    if math.comb(total, count) > MOST_TASKS:
+        cause = f"protocol.ways={count} of {total} classes exceeds the limit"
+        raise InputError(f"{cause} of {MOST_TASKS:,} tasks; list some in protocol.tasks")
     return list(itertools.combinations(available, count))
 
 
-def _positions(key: str, classes: Sequence[str], names: object) -> Task:
-    wanted = check_names(key, names)
-    if unknown := [name for name in wanted if name not in classes]:
+def _class_indices(key: str, classes: Sequence[str], value: object) -> Task:
+    """The sorted indices of the class names in ``value``, which is the setting ``key``."""
+    names = check_names(key, value)
+    if unknown := [name for name in names if name not in classes]:
         raise InputError(f"{key} names {listing(unknown)}; the classes are {listing(classes, 10)}")
-    return tuple(sorted(map(classes.index, wanted)))
+    return tuple(sorted(map(classes.index, names)))
 
 
-def named(classes: Sequence[str], tasks: object) -> list[Task]:
-    form = "protocol.tasks must be a list of tasks of one size, as in [[cat,dog],[cat,fox]]"
+def named_tasks(classes: Sequence[str], tasks: object) -> list[Task]:
+    """The distinct tasks of ``protocol.tasks``, which gives them as lists of class names."""
+    usage = "protocol.tasks must be a list of tasks of one size, as in [[cat,dog],[cat,fox]]"
     if not isinstance(tasks, list | tuple) or not all(isinstance(t, list | tuple) for t in tasks):
-        raise InputError(form)
-    found = list(dict.fromkeys(_positions("protocol.tasks", classes, task) for task in tasks))
-    if len({len(task) for task in found}) != 1 or len(found[0]) < 2:
-        raise InputError(form)
-    return found
+        raise InputError(usage)
+    distinct = list(dict.fromkeys(_class_indices("protocol.tasks", classes, t) for t in tasks))
+    if len({len(task) for task in distinct}) != 1 or len(distinct[0]) < 2:
+        raise InputError(usage)
+    return distinct
 
 
-def set_aside(classes: Sequence[str], wanted: Sequence[str] | int | None) -> Task:
-    """The validation classes. A number draws them by their names, so that no seed moves them."""
+def validation_indices(classes: Sequence[str], setting: Sequence[str] | int | None) -> Task:
+    """The indices of the classes that ``protocol.validation_classes`` sets aside.
+
+    A number picks classes by a hash of their names, so that they are the same for every seed.
+    """
     key = "protocol.validation_classes"
-    if wanted is None:
-        return ()
-    if not isinstance(wanted, int):
-        return _positions(key, classes, wanted)
-    check_integer(key, wanted, 2, len(classes))
-    return _positions(key, classes, sorted(classes, key=digest)[:wanted])
+    if isinstance(setting, int):
+        check_integer(key, setting, 2, len(classes))
+        setting = sorted(classes, key=digest)[:setting]
+    return () if setting is None else _class_indices(key, classes, setting)

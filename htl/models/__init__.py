@@ -1,4 +1,4 @@
-"""Fitted classifiers: one that is saved whole, and estimators in scikit-learn's manner."""
+"""Fitted classifiers: `Model`, which is saved as one file, and scikit-learn estimators."""
 
 from htl.models.model import Model, fit_model, load_model
 

@@ -1,6 +1,6 @@
-"""A classifier trained on all labelled instances, with all that it needs to label new ones."""
+"""A classifier trained on all labelled instances, together with its feature extractor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,13 +26,20 @@ from htl.sparse.rows import Rows
 
 
 def prepare_one(method: Method[Any], problem: Problem) -> Any:
-    """The label-free state of the one task that holds every class."""
+    """`Method.prepare` for the single task that holds every class."""
     return method.prepare(problem, torch.arange(len(problem.classes), device=problem.device)[None])
 
 
 @torch.no_grad()
 def fit_one(method: Method[Any], problem: Problem, labels: Tensor, state: Any = None) -> Predictor:
-    """One episode of one task, trained on the target's rows whose label is not -1."""
+    """`Method.fit` for a single episode of the task that holds every class.
+
+    Args:
+        method: The method.
+        problem: The matrices, with n target instances.
+        labels: (n,), indices into ``problem.classes``, or -1 for an instance not to train on.
+        state: The result of `prepare_one`, if it is already known.
+    """
     if len(problem.classes) < 2:
         raise InputError("a classifier needs at least 2 classes")
     rows = (labels >= 0).nonzero().T
@@ -40,53 +47,107 @@ def fit_one(method: Method[Any], problem: Problem, labels: Tensor, state: Any = 
     return method.fit(state or prepare_one(method, problem), labelled)
 
 
-def in_batches(function: Any, matrix: Matrix, outputs: int) -> Tensor:
-    """Apply a function of (1, m, d) to the rows of (n, d), and join its results (..., m, k)."""
+@torch.no_grad()
+def in_batches(function: Callable[[Matrix], Tensor], matrix: Matrix, outputs: int) -> Tensor:
+    """Apply a function to the rows of a matrix, in batches that fit in memory.
+
+    Args:
+        function: From (1, m, d) to (..., m, k), where the leading dimensions have the size 1.
+        matrix: (n, d).
+        outputs: Roughly how many floats the function makes for each row.
+
+    Returns:
+        (n, k).
+    """
     rows = torch.arange(matrix.shape[0], device=matrix.device)
     batches = spans(len(rows), row_cost(matrix) + outputs + 4096, 8 * block_budget(matrix.device))
-    with torch.no_grad():
-        result = torch.cat([function(take(matrix, rows[None, span])) for span in batches], dim=-2)
+    result = torch.cat([function(take(matrix, rows[None, span])) for span in batches], dim=-2)
     if not result.isfinite().all():
-        raise InputError("the scores are not finite")
+        raise InputError("the scores are not finite; check the scale of the features")
     return result.reshape(len(rows), -1)
 
 
 @dataclass
 class Model:
+    """A fitted classifier of images, texts or feature vectors, from `fit_model` or `load_model`.
+
+    Args:
+        classes: The classes' names, in the order of the scores.
+        featurizer: Turns instances into the d target features.
+        predictor: Scores those features.
+        settings: A record of how the model was fitted. It is saved, and has no other effect.
+        device: Where the predictor's tensors are.
+
+    Example:
+        >>> from htl.methods import Orig
+        >>> from htl.testing import example_problem
+        >>> problem, labels = example_problem()
+        >>> predictor = fit_one(Orig(), problem, labels)
+        >>> model = Model(list(problem.classes), GivenFeatures.of(problem), predictor)
+        >>> model.predict(problem.target[:3]), model.scores(problem.target).shape
+        (['a', 'b', 'c'], torch.Size([60, 3]))
+    """
+
     classes: list[str]
     featurizer: Featurizer
     predictor: Predictor
     settings: dict[str, Any] = field(default_factory=dict)
-    """What it was fitted with, for the record."""
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def scores(self, instances: Any) -> Tensor:
-        """(n, classes), for what it was fitted on: paths of images, texts, or a matrix."""
+        """Score n instances for every class.
+
+        Args:
+            instances: Of the kind that the model was fitted on: a list of paths of images, a list
+                of texts, or a matrix (n, d).
+
+        Returns:
+            (n, classes). The highest score wins, and scores are not probabilities.
+        """
         if isinstance(self.featurizer, GivenFeatures):
             instances = to_matrix("the input", instances)
         elif isinstance(instances, str | Path) or not len(instances := list(instances)):
             raise InputError("give a list of one or more instances")
         elif not isinstance(self.featurizer, TextFeaturizer):
-            instances = [
-                each if isinstance(each, Photo) else Photo(Path(each), "") for each in instances
-            ]
+            instances = [x if isinstance(x, Photo) else Photo(Path(x), "") for x in instances]
         elif not all(isinstance(each, str) for each in instances):
-            raise InputError("this model takes a list of texts")
+            raise InputError("this model was fitted on texts; give a list of strings")
         features = self.featurizer(instances, self.device)
         if empty := (squared_norms(features) == 0).nonzero()[:, 0].tolist():
             is_photos = isinstance(instances, list) and isinstance(instances[0], Photo)
-            names = [str(instances[at].path) if is_photos else f"input {at + 1}" for at in empty]
+            names = [str(instances[row].path) if is_photos else f"input {row + 1}" for row in empty]
             monitor().note(f"The label is a guess where no feature is known: {listing(names)}.")
         return in_batches(self.predictor.scores, features, len(self.classes) ** 2)
 
     def predict(self, instances: Any) -> list[str]:
-        return [self.classes[position] for position in self.scores(instances).argmax(1).tolist()]
+        """The name of each instance's best class. Takes what `scores` takes."""
+        return [self.classes[index] for index in self.scores(instances).argmax(1).tolist()]
 
     def save(self, path: Path | str) -> None:
+        """Write one file for `load_model`. Raises `InputError` if it would hold your own class."""
         storage.write(Path(path), {k: v for k, v in vars(self).items() if k != "device"})
 
 
 def load_model(path: Path | str, device: str | torch.device = "auto") -> Model:
+    """Read a model file. Loading runs no code from the file.
+
+    Args:
+        path: A file that `Model.save` or ``htl-fit`` wrote, on any device.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+
+    Returns:
+        The model, on that device.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> from htl.methods import Orig
+        >>> problem = Problem(("cat", "dog"), torch.eye(2))
+        >>> predictor = fit_one(Orig(), problem, labels=torch.tensor([0, 1]))
+        >>> with TemporaryDirectory() as folder:
+        ...     Model(["cat", "dog"], GivenFeatures.of(problem), predictor).save(f"{folder}/m.pt")
+        ...     load_model(f"{folder}/m.pt").predict(torch.eye(2))
+        ['cat', 'dog']
+    """
     device = choose_device(device)
     return storage.read(Path(path), device, lambda content: Model(**content, device=device))
 
@@ -100,12 +161,34 @@ def fit_model(
     device: str | torch.device = "auto",
     cache: Cache | None = None,
     summarise: bool = False,
-    changes: Sequence[Any] = (),
+    changes: Sequence[Callable[[Problem], Problem]] = (),
 ) -> Model:
-    """Train on the whole target, less any fixed test set.
+    """Extract features, and train on all target instances except a fixed test set.
 
     Args:
-        changes: functions from `Problem` to `Problem`, such as a control, to apply first.
+        method: A method of `htl.methods`, or your own.
+        records: The data, from a data set's ``read(method.roles)``.
+        images: The features of images. By default `VisualWords()`.
+        text: The features of texts. By default `TextFeatures()`.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
+        cache: Where extracted features are kept. By default `Cache()`.
+        summarise: Whether a large corpus may be replaced by its Gram matrix.
+        changes: Functions to apply to the problem before training, such as a control.
+
+    Returns:
+        A model over all the classes.
+
+    Example:
+        >>> import numpy as np
+        >>> from tempfile import TemporaryDirectory
+        >>> from htl.data import Features
+        >>> from htl.methods import Orig
+        >>> with TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/pets.npz", x=np.eye(2), y=["cat", "dog"])
+        ...     data = Features(root=folder, target="pets.npz:x", labels="pets.npz:y")
+        ...     model = fit_model(Orig(), data.read(Orig().roles))
+        >>> model.predict(np.array([[0.1, 0.9]]))
+        ['dog']
     """
     extraction = Extraction(records, images, text, device, cache)
     problem, labels = extraction.problem(summarise)
@@ -113,7 +196,5 @@ def fit_model(
         problem = change(problem)
     if records.training is not None:
         labels[records.training :] = -1
-    predictor = fit_one(method, problem, labels)
-    return Model(
-        list(records.classes), extraction.featurizer(problem), predictor, device=problem.device
-    )
+    predictor, featurizer = fit_one(method, problem, labels), extraction.featurizer(problem)
+    return Model(list(records.classes), featurizer, predictor, device=problem.device)

@@ -1,7 +1,9 @@
-"""The model file: tensors and plain values, under a closed list of kinds. It names no code."""
+"""The format of a model file.
 
-import pickle
-import zipfile
+The file holds only tensors and plain values. An object is stored as its fields and the name of its
+kind, from a fixed list, so that loading a file cannot import or run other code.
+"""
+
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -15,15 +17,15 @@ from htl.features import backbones, featurizers, keypoints, sift, visual_words, 
 from htl.methods import aplsa, baselines, cca, tlrisk
 from htl.methods.plus import base, fusion, regression
 from htl.methods.svm import encoding, linear
-from htl.runtime.cache import load_checked
+from htl.runtime.cache import DAMAGED_FILE_ERRORS, load_checked, save_tensors
 from htl.runtime.errors import InputError
 from htl.sparse import Sparse
 from htl.translation import KL, NCOS, NPCC
 
 FORMAT_VERSION = 1
+"""The version that `write` writes, and the latest that `read` reads."""
 Value = TypeVar("Value")
 
-# These names and their classes' fields are the format. Changing one needs a migration in `read`.
 _KINDS: dict[str, Any] = {
     "analyzer": words.Analyzer,
     "backbone": backbones.Backbone,
@@ -53,73 +55,61 @@ _KINDS: dict[str, Any] = {
     "views": fusion.Views,
     "visual_words": visual_words.VisualWords,
 }
-_NAMES = {kind: name for name, kind in _KINDS.items()}
+"""The classes that a file can hold. Changing a name or a field needs a migration in `read`."""
+_KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+_SPARSE_FIELDS = ("offsets", "columns", "values", "shape")
+"""The fields of `Sparse`, the one kind that is not a dataclass."""
 
 
-def _plain(value: Any) -> Any:
-    """Objects become a pair of their kind and their fields; no other value is a tuple."""
-    if type(value) in _NAMES:
-        names = (
-            [f.name for f in fields(value)]
-            if is_dataclass(value)
-            else ["offsets", "columns", "values", "shape"]
-        )
-        return _NAMES[type(value)], {name: _plain(getattr(value, name)) for name in names}
+def _encode(value: Any) -> Any:
+    """The value as plain data. An object becomes a tuple (kind, fields), and a tuple a list."""
+    if type(value) in _KIND_NAMES:
+        names = [f.name for f in fields(value)] if is_dataclass(value) else _SPARSE_FIELDS
+        return _KIND_NAMES[type(value)], {name: _encode(getattr(value, name)) for name in names}
     if isinstance(value, Tensor):
         return value.detach().to("cpu", copy=True)  # a view would bring its whole storage
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_encode(item) for item in value]
     if value is None or type(value) in (str, int, float, bool):
         return value
-    raise InputError(
-        f"a model file names no code, so it cannot hold your own {type(value).__name__}"
-    )
+    cause = f"a model file names no code, so it cannot hold your own {type(value).__name__}"
+    raise InputError(f"{cause}; use a built-in one")
 
 
-def _built(value: Any, device: torch.device) -> Any:
+def _decode(value: Any, device: torch.device) -> Any:
+    """The inverse of `_encode`, with the tensors on the device."""
     if isinstance(value, tuple):
         kind, arguments = value
-        return _KINDS[kind](**_built(arguments, device))
+        return _KINDS[kind](**_decode(arguments, device))
     if isinstance(value, dict):
-        return {key: _built(item, device) for key, item in value.items()}
+        return {key: _decode(item, device) for key, item in value.items()}
     if isinstance(value, list):
-        return [_built(item, device) for item in value]
+        return [_decode(item, device) for item in value]
     return value.to(device) if isinstance(value, Tensor) else value
 
 
 def write(path: Path, content: dict[str, Any]) -> None:
-    saved = {"format": "htl model", "format_version": FORMAT_VERSION, "content": _plain(content)}
-    partial = path.with_name(f".{path.name}.partial")
+    """Write a model's fields to a file, atomically."""
+    saved = {"format": "htl model", "format_version": FORMAT_VERSION, "content": _encode(content)}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            torch.save(saved, file)
-        partial.replace(path)
+        save_tensors(path, saved)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def read(path: Path, device: torch.device, make: Callable[[dict[str, Any]], Value]) -> Value:
+    """Read a model's fields, and return ``make(fields)``. A bad file raises `InputError`."""
     try:
         with reading(path):
             saved = load_checked(path)
         if not isinstance(saved, dict) or saved["format"] != "htl model":
             raise ValueError("another kind of file")
-        if saved["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has the format {saved['format_version']}, which needs a later htl"
-            )
-        return make(_built(saved["content"], device))
+        if (version := saved["format_version"]) > FORMAT_VERSION:
+            raise InputError(f"{path} has the format {version}, which needs a later htl")
+        return make(_decode(saved["content"], device))
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        pickle.UnpicklingError,
-        RuntimeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise InputError(f"{path} is damaged, or is not a model of htl") from error
+    except (*DAMAGED_FILE_ERRORS, LookupError, TypeError) as error:
+        raise InputError(f"{path} is damaged or not a model; write one with htl-fit") from error

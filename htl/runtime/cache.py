@@ -1,4 +1,4 @@
-"""Results on disk, named by what they were computed from."""
+"""A disk cache of extracted features, and writing files and folders atomically."""
 
 import hashlib
 import json
@@ -12,23 +12,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
-import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from htl.runtime.errors import InputError
 
 Value = TypeVar("Value")
-
-
-def digest(key: object, convert: Callable[[Any], object] | None = None) -> str:
-    """A name for anything that JSON can hold, or that ``convert`` turns into such a thing."""
-    text = json.dumps(key, sort_keys=True, default=convert)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
 FEATURE_CODE = (
     "data/**/*.py",
     "features/**/*.py",
@@ -36,12 +27,20 @@ FEATURE_CODE = (
     "runtime/devices.py",
     "runtime/tuning.py",
 )
-"""The source that a cached value can depend on. An edit elsewhere leaves the cache valid."""
+"""The source files that a cached value can depend on. An edit elsewhere leaves the cache valid."""
+DAMAGED_FILE_ERRORS = (ValueError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError)
+"""What `load_checked` raises for a file that torch did not write, or that has changed since."""
+
+
+def digest(key: object, convert: Callable[[Any], object] | None = None) -> str:
+    """A hash, as 32 hex digits, of a JSON-serialisable key. ``convert`` serialises other types."""
+    text = json.dumps(key, sort_keys=True, default=convert)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 @cache
 def code_version(*packages: str) -> list[str]:
-    """Changes with `FEATURE_CODE`, and with the version of each named package."""
+    """A hash of `FEATURE_CODE` and the versions of the named packages, for use in a cache key."""
     root = Path(__file__).parents[1]
     files = sorted(file for pattern in FEATURE_CODE for file in root.glob(pattern))
     source = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
@@ -54,45 +53,76 @@ def _default_directory() -> Path:
 
 @dataclass(frozen=True)
 class Cache:
-    """An entry appears whole or not at all, and processes that want the same one build it once."""
+    """A folder of computed values, each stored under a hash of what it was computed from.
+
+    Entries are written atomically. Of several processes that need the same entry, one builds it
+    and the others wait.
+
+    Args:
+        directory: By default ``$HTL_CACHE_DIR``, or else the user's cache folder.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     Cache(Path(folder)).fetch("squares", key=3, build=lambda: [0, 1, 4])
+        ...     Cache(Path(folder)).fetch("squares", key=3, build=lambda: ["not called"])
+        [0, 1, 4]
+        [0, 1, 4]
+    """
 
     directory: Path = field(default_factory=_default_directory)
 
     def fetch(self, kind: str, key: object, build: Callable[[], Value]) -> Value:
-        """The entry's tensors, lists and dictionaries, on the CPU. A damaged entry is rebuilt."""
+        """Load an entry, or build and store it if it is missing or damaged.
+
+        Args:
+            kind: The name of the entry's subfolder.
+            key: Everything that the value depends on, JSON-serialisable.
+            build: Computes the value, which may hold tensors, lists, dictionaries and scalars.
+
+        Returns:
+            The value. If it was loaded, its tensors are on the CPU.
+        """
         path = self.directory / kind / f"{digest(key)}.pt"
-        if (value := _load(path)) is None:
-            with self._building(path) as partial:
-                if (value := _load(path)) is None:
-                    value = build()
-                    with partial.open("wb") as file:
-                        torch.save(value, file)
-                    partial.replace(path)
+        if (value := _load_or_none(path)) is None:
+            with self._locked(path):
+                if (value := _load_or_none(path)) is None:
+                    save_tensors(path, value := build())
         return value
 
     def folder(self, kind: str, key: object, build: Callable[[Path], None]) -> Path:
-        """A folder that ``build`` has filled."""
+        """The path of an entry that is a folder. If it is missing, ``build`` fills an empty one."""
         path = self.directory / kind / digest(key)
         if not path.is_dir():
-            with self._building(path):
+            with self._locked(path):
                 if not path.is_dir():
                     filled_folder(path, build)
         return path
 
     @contextmanager
-    def _building(self, path: Path) -> Iterator[Path]:
-        """Holds the entry's lock, and yields where to write before renaming."""
+    def _locked(self, path: Path) -> Iterator[None]:
+        """Hold the entry's lock, and turn a failure to write into an `InputError`."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
-                yield path.with_suffix(".partial")
+                yield
         except OSError as error:
-            cause = error.strerror or error
-            raise InputError(f"cannot write to cache_dir {self.directory}: {cause}") from error
+            cause = f"cannot write to cache_dir {self.directory}: {error.strerror or error}"
+            raise InputError(f"{cause}; set another cache_dir") from error
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Yield a binary file that replaces ``path`` once it is complete. Creates missing folders."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        yield file
+    partial.replace(path)
 
 
 def filled_folder(path: Path, build: Callable[[Path], Path | None]) -> None:
-    """Make a folder appear whole. ``build`` fills an empty one, and may return a part to keep."""
+    """Make a folder atomically. ``build`` fills an empty one, or returns the subfolder to keep."""
     partial = path.with_name(f".{path.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
@@ -102,17 +132,25 @@ def filled_folder(path: Path, build: Callable[[Path], Path | None]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def save_tensors(path: Path, value: object) -> None:
+    """``torch.save``, atomically."""
+    import torch  # `htl --help` imports this module, and must not wait for torch
+
+    with atomic_write(path) as file:
+        torch.save(value, file)
+
+
 def load_checked(path: Path) -> Any:
-    """Tensors and plain values only, on the CPU. Verifies the checksums, as torch does not."""
+    """Load tensors and plain values to the CPU. Verifies the checksums, which torch does not."""
+    import torch
+
     with zipfile.ZipFile(path) as archive:
         if any(member.compress_type for member in archive.infolist()) or archive.testzip():
-            raise zipfile.BadZipFile("not as torch wrote it")
+            raise zipfile.BadZipFile("a member is compressed, or has a wrong checksum")
     return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _load(path: Path) -> Any:
-    with suppress(
-        OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, pickle.UnpicklingError
-    ):
+def _load_or_none(path: Path) -> Any:
+    with suppress(OSError, EOFError, *DAMAGED_FILE_ERRORS):
         return load_checked(path)
     return None

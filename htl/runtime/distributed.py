@@ -1,4 +1,4 @@
-"""Sharing work among the processes that ``torchrun`` started. Alone, a process does it all."""
+"""Dividing work among the ranks that ``torchrun`` started. A single process does all of it."""
 
 import atexit
 import os
@@ -14,45 +14,46 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _joined = False
+"""Whether `join` has set up a process group."""
 
 
 def join() -> None:
-    """From now on, share work with any other ranks. All must make the same calls."""
+    """Join the process group under torchrun. From then on all ranks must make the same calls."""
     global _joined
-    if (
-        not _joined
-        and int(os.environ.get("WORLD_SIZE", 1)) > 1
-        and "TORCHELASTIC_RUN_ID" in os.environ
-    ):
-        # Only small results travel, from the CPU, and a rank may wait long for a slower one.
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    if not _joined and under_torchrun and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        # Gloo suffices for small results on the CPU. A rank may wait long for a slower one.
         torch.distributed.init_process_group("gloo", timeout=timedelta(days=1))
         atexit.register(torch.distributed.destroy_process_group)
         _joined = True
 
 
 def rank() -> int:
+    """This process's rank, from 0."""
     return torch.distributed.get_rank() if _joined else 0
 
 
 def ranks() -> int:
+    """The number of processes that share the work."""
     return torch.distributed.get_world_size() if _joined else 1
 
 
 def own_part(items: Sequence[Item]) -> Sequence[Item]:
+    """This rank's contiguous share of the items."""
     return items[len(items) * rank() // ranks() : len(items) * (rank() + 1) // ranks()]
 
 
 def from_each(work: Callable[[], Result]) -> list[Result]:
-    """Every rank's result, in order. Bad input on one rank is raised on all."""
+    """Run ``work`` on every rank, and gather the results. An `InputError` is raised on all."""
     if not _joined:
         return [work()]
-    own: Any
+    outcome: Any
     try:
-        own = work()
+        outcome = work()
     except InputError as error:
-        own = InputError(str(error))
+        outcome = InputError(str(error))
     results: list[Any] = [None] * ranks()
-    torch.distributed.all_gather_object(results, own)
+    torch.distributed.all_gather_object(results, outcome)
     for result in results:
         if isinstance(result, InputError):
             raise result
@@ -60,6 +61,7 @@ def from_each(work: Callable[[], Result]) -> list[Result]:
 
 
 def from_first(work: Callable[[], Result]) -> Result:
+    """Run ``work`` on rank 0 only, and return its result on every rank."""
     results: list[Any] = from_each(lambda: work() if rank() == 0 else None)
     return results[0]
 
@@ -67,8 +69,8 @@ def from_first(work: Callable[[], Result]) -> Result:
 def shared_rows(
     work: Callable[[Sequence[Item]], torch.Tensor], items: Sequence[Item], device: torch.device
 ) -> torch.Tensor:
-    """``work(items)``, which gives a row for each item, with each rank doing its part."""
+    """``work(items)``, a row per item, computed in shares by the ranks and gathered on all."""
     if not _joined:
         return work(items).to(device)
-    parts = from_each(lambda: work(own).cpu() if (own := own_part(items)) else None)
-    return torch.cat([part for part in parts if part is not None]).to(device)
+    by_rank = from_each(lambda: work(share).cpu() if (share := own_part(items)) else None)
+    return torch.cat([rows for rows in by_rank if rows is not None]).to(device)

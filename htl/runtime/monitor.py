@@ -1,4 +1,4 @@
-"""How the library tells its caller what it is doing. By default nobody listens."""
+"""The hooks through which the library reports progress, notes and diagnostics to its caller."""
 
 from __future__ import annotations
 
@@ -12,13 +12,26 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CurveWriter = Callable[[Mapping[str, float], int], None]
+"""Called with the values of some curves by name, and the step that they belong to."""
 
 
 class Monitor:
-    """Ignores everything. Subclass it, and listen with ``with monitor.listening():``."""
+    """Receives the library's reports. This base class, the default, ignores them all.
+
+    Override the hooks that you need, and activate an instance with `listening`.
+
+    Example:
+        >>> class Printer(Monitor):
+        ...     def note(self, text):
+        ...         print(text)
+        >>> with Printer().listening():
+        ...     monitor().left_out("unreadable images", 2)
+        Left out 2 unreadable images.
+    """
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Make this the monitor that `monitor` returns, within a ``with`` block."""
         token = _current.set(self)
         try:
             yield
@@ -27,40 +40,40 @@ class Monitor:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Surrounds work whose time counts toward the stage ``name``."""
+        """A context around work whose time counts toward the stage ``name``, such as ``fit``."""
         yield
 
     @contextmanager
     def progress(self, title: str, total: int | None) -> Iterator[Callable[[int], object]]:
-        """Surrounds long work, and yields the function to call with each amount done."""
+        """A context around ``total`` units of work. Yields a function to call with units done."""
         yield lambda amount: None
 
     def note(self, text: str) -> None:
-        """Something that a reader of the results should know."""
+        """Report something that a reader of the results should know."""
 
     def left_out(self, what: str, count: int) -> None:
-        """How many of something were not used."""
+        """Report that ``count`` items were not used. ``what`` describes them, in the plural."""
         if count:
             self.note(f"Left out {count:,} {what}.")
 
     def advise(self, text: str) -> None:
-        """Something for whoever is waiting."""
+        """Give the user a hint that does not belong in the results, such as how to save time."""
 
     def checkpoint(self) -> Path | None:
-        """Where the next long fit may save its progress, and may find that of an earlier try."""
+        """The file that the next long fit saves to and resumes from, or None for no checkpoint."""
         return None
 
     def measure(self, name: str, values: Tensor) -> None:
-        """A diagnostic, with one value for each task of a batch."""
+        """Report a diagnostic. ``values`` is (tasks,), for the current batch of tasks."""
 
     def show_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
-        """A table of words that a method learned."""
+        """Show words that a method learned: for each row's name, its words, strongest first."""
 
     def show_bridge_rows(self, name: str, rows: Tensor) -> None:
-        """A grid (lines, examples) of positions in the bridge."""
+        """Show bridge rows as a grid. ``rows`` is (grid rows, examples), of indices."""
 
     def curves(self, group: str) -> CurveWriter:
-        """Opens a new set of curves, written as ``writer(values, step)``."""
+        """Start a new set of curves, and return the function that adds a step to them."""
         return lambda values, step: None
 
 
@@ -69,4 +82,5 @@ _current: ContextVar[Monitor] = ContextVar("monitor", default=_SILENT)
 
 
 def monitor() -> Monitor:
+    """The monitor that is listening, or else one that ignores everything."""
     return _current.get()

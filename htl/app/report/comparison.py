@@ -1,86 +1,88 @@
-"""A sweep's runs, each paired with its baseline on the same episodes."""
+"""Pairing each of a sweep's runs with its baseline on the same episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from htl.app.runs import Run, distinct, is_under, text, varied_keys
+from htl.app.runs import Run, is_under, varied_keys
 from htl.runtime.errors import InputError, listing
 from htl.statistics import Estimate, estimate
 
-Table = NDArray[np.float64]
+Array = NDArray[np.float64]
 
 
-@dataclass
 class Comparison:
-    runs: Sequence[Run]
-    baseline: str
-    _tables: dict[tuple[Run, str], Table] = field(default_factory=dict)
+    """The runs of a report, and their differences from a baseline.
 
-    def __post_init__(self) -> None:
-        methods = dict.fromkeys(["orig", *(run.method for run in self.runs if run.ok)])
-        if self.baseline not in methods:
-            raise InputError(f"the baseline {self.baseline!r} is not one of {listing(methods, 12)}")
+    Args:
+        runs: All runs, including those that failed.
+        baseline: ``orig``, which every run evaluates itself, or the method of some of the runs.
 
-    @cached_property
-    def keys(self) -> list[str]:
-        return varied_keys(self.runs)
+    Attributes:
+        keys: The settings that differ among the runs.
+        distinct: The finished runs. Of runs that differ only in settings that their method
+            ignores, it holds the first.
+        metric: ``error`` if all runs ask for that, and otherwise ``accuracy``.
+        title: The runs' ``report.title``, if they agree on one.
+    """
 
-    @cached_property
-    def distinct(self) -> list[Run]:
-        return distinct(self.runs, self.keys)
+    def __init__(self, runs: Sequence[Run], baseline: str) -> None:
+        self.runs, self.baseline, self.keys = runs, baseline, varied_keys(runs)
+        finished = [run for run in runs if run.ok]
+        methods = dict.fromkeys(["orig", *(run.method for run in finished)])
+        if baseline not in methods:
+            raise InputError(f"the baseline {baseline!r} is not one of {listing(methods, 12)}")
+        first: dict[object, Run] = {}
+        for run in finished:
+            first.setdefault((run.method, *run.effective_settings(self.keys).items()), run)
+        self.distinct = list(first.values())
+        metrics = {run.settings["report.metric"] for run in self.distinct}
+        self.metric = "error" if metrics == {"error"} else "accuracy"
+        title, *other_titles = {run.settings.get("report.title") for run in runs}
+        self.title = str(title) if title and not other_titles else "Results"
+        self._accuracies: dict[tuple[Run, str], Array] = {}
 
-    @cached_property
-    def metric(self) -> str:
-        wanted = {run.settings["report.metric"] for run in self.distinct}
-        return "error" if wanted == {"error"} else "accuracy"
+    def accuracies(self, run: Run, column: str = "accuracy") -> Array:
+        """A column of the run's ``episodes.csv``, (tasks, repeats). It is read once."""
+        if (run, column) not in self._accuracies:
+            self._accuracies[run, column] = np.array(run.episodes(column))
+        return self._accuracies[run, column]
 
-    @cached_property
-    def title(self) -> str:
-        title, *others = {run.settings.get("report.title") for run in self.runs}
-        return str(title) if title and not others else "Results"
-
-    def accuracies(self, run: Run, column: str = "accuracy") -> Table:
-        if (run, column) not in self._tables:
-            self._tables[run, column] = np.array(run.episodes(column))
-        return self._tables[run, column]
-
-    def baseline_accuracies(self, run: Run) -> Table | None:
-        """Every run holds its own ``orig``. Another baseline is a run that agrees with it."""
+    def baseline_accuracies(self, run: Run) -> Array | None:
+        """The baseline on the run's episodes, (tasks, repeats), or None without a unique match."""
         if self.baseline == "orig":
             has_orig = run.results["orig_accuracy"] is not None
             return self.accuracies(run, "orig_accuracy") if has_orig else None
         if run.method == self.baseline:
             return self.accuracies(run)
-        partners = [other for other in self.distinct if self._agree(run, other)]
-        return self.accuracies(partners[0]) if len(partners) == 1 else None
+        matches = [other for other in self.distinct if self._is_baseline_of(other, run)]
+        return self.accuracies(matches[0]) if len(matches) == 1 else None
 
-    def _agree(self, run: Run, other: Run) -> bool:
-        keys = (key for key in self.keys if key != "method" and other.depends_on(key))
+    def _is_baseline_of(self, other: Run, run: Run) -> bool:
+        """Whether ``other`` ran the baseline on the episodes and with the settings of ``run``."""
+        if other.method != self.baseline or other.results["tasks"] != run.results["tasks"]:
+            return False
+        keys = [key for key in self.keys if key != "method" and other.depends_on(key)]
         # The protocol and the seed make the episodes, so they must agree however they were set.
-        episodes = (key for key in run.settings if is_under(key, ("protocol", "seed")))
-        return (
-            other.method == self.baseline
-            and other.results["tasks"] == run.results["tasks"]
-            and all(
-                text(run.settings.get(k)) == text(other.settings.get(k)) for k in (*keys, *episodes)
-            )
-        )
+        keys += [key for key in run.settings if is_under(key, ("protocol", "seed"))]
+        return all(run.setting_text(key) == other.setting_text(key) for key in keys)
 
     def difference(self, runs: Sequence[Run]) -> Estimate | None:
-        """Accuracy less the baseline's, over runs that differ at most in their seed."""
-        baselines = [self.baseline_accuracies(run) for run in runs]
-        if runs[0].method == self.baseline or any(table is None for table in baselines):
-            return None
-        gaps = [self.accuracies(run) - table for run, table in zip(runs, baselines, strict=True)]  # type: ignore[operator]
-        return estimate(np.hstack(gaps), runs[0].results["tasks"])
+        """Accuracy minus the baseline's, pooled over runs that differ at most in their seed.
 
-    def in_percent(self, accuracies: Table) -> Table:
-        """As the report's metric."""
+        None for the baseline itself, and where a run has no baseline.
+        """
+        baselines = [each for each in map(self.baseline_accuracies, runs) if each is not None]
+        if runs[0].method == self.baseline or len(baselines) < len(runs):
+            return None
+        differences = np.hstack([self.accuracies(run) for run in runs]) - np.hstack(baselines)
+        return estimate(differences, runs[0].results["tasks"])
+
+    def in_percent(self, accuracies: Array) -> Array:
+        """Accuracies from 0 to 1, as the report's metric in percent."""
         return 100 * (1 - accuracies if self.metric == "error" else accuracies)
 
     def in_points(self, difference: float) -> float:
+        """A difference in accuracy, as percentage points of the report's metric."""
         return 100 * (-difference if self.metric == "error" else difference)

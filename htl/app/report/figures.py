@@ -1,7 +1,7 @@
-"""Figures one column wide, as PDF and PNG."""
+"""The report's figures, sized for one column of a paper, as PDF and PNG."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from htl.app.report.comparison import Comparison
-from htl.app.runs import Run, axes, is_geometric, lines
+from htl.app.report.comparison import Array, Comparison
+from htl.app.runs import Curves, Run, is_geometric, sweep_curves
 
-# Okabe and Ito's colours, each with a marker, so that lines also differ in grey.
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000".split()
+"""Okabe and Ito's palette. Each colour has its own marker, so that curves also differ in grey."""
 _STYLE: Any = {
     "axes.prop_cycle": cycler(linestyle=["-", "--", ":"])
     * (cycler(color=_COLOURS) + cycler(marker=list("os^Dv<>"))),
@@ -30,6 +30,7 @@ _STYLE: Any = {
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.parse_math": False,
 }
+"""Matplotlib's settings for all figures."""
 _AXIS_NAMES = {
     "protocol.shots": "labelled instances per class",
     "protocol.total_shots": "labelled instances per task",
@@ -41,13 +42,13 @@ _AXIS_NAMES = {
     "sample.bridge_rows": "bridge rows per task, at most",
     "sample.irrelevant": "share of irrelevant bridge rows",
 }
-_MOST_LINES = 21
-
-Lines = dict[str, dict[float, list[Run]]]
+"""The label of the x axis for a swept key. Any other key is its own label."""
+_MOST_CURVES = len(_STYLE["axes.prop_cycle"])
+"""A figure with more curves is not drawn, because two of them would look alike."""
 
 
 def write_figures(comparison: Comparison, folder: Path) -> list[str]:
-    """Returns their names."""
+    """Save the figures in the folder, and return their names without a suffix."""
     names = []
     with matplotlib.rc_context(_STYLE):
         for name, figure in _figures(comparison):
@@ -58,115 +59,120 @@ def write_figures(comparison: Comparison, folder: Path) -> list[str]:
 
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
-    numeric = axes(comparison.runs, comparison.keys)
-    for key in numeric:
-        found = lines(comparison.runs, comparison.keys, key)
-        if len(found) <= _MOST_LINES:
-            yield f"{comparison.metric}_vs_{key}", _levels(comparison, key, found)
-            if figure := _differences(comparison, key, found):
+    """Each figure that suits the sweep, with its name."""
+    curves_by_key = sweep_curves(comparison.runs)
+    for key, curves in curves_by_key.items():
+        if len(curves) <= _MOST_CURVES:
+            yield f"{comparison.metric}_vs_{key}", _metric_figure(comparison, key, curves)
+            if figure := _difference_figure(comparison, key, curves):
                 yield f"difference_vs_{key}", figure
     groups = defaultdict(list)
     for run in comparison.distinct:
         groups[run.label([key for key in comparison.keys if key != "seed"])].append(run)
-    if not numeric and (figure := _forest(comparison, groups)):
+    if not curves_by_key and (figure := _forest_plot(comparison, groups)):
         yield "difference", figure
-    fitted = {
-        label: runs
-        for label, runs in groups.items()
-        if "cmf/objective" in runs[0].results["curves"]
-    }
+    fitted = {k: runs for k, runs in groups.items() if "cmf/objective" in runs[0].results["curves"]}
     if 0 < len(fitted) <= len(_COLOURS):
-        yield "objective", _objective(fitted)
+        yield "objective", _objective_figure(fitted)
 
 
-def _canvas(x: str, y: str, height: float = 2.3) -> tuple[Figure, Axes]:
+def _canvas(xlabel: str, ylabel: str, height: float = 2.3) -> tuple[Figure, Axes]:
+    """An empty figure with a grid. The height is in inches."""
     figure = Figure(figsize=(3.4, height))
-    plot = figure.add_subplot(xlabel=x, ylabel=y)
-    plot.grid(color="0.92", linewidth=0.6)
-    plot.set_axisbelow(True)
-    return figure, plot
+    axes = figure.add_subplot(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    axes.grid(color="0.92", linewidth=0.6)
+    return figure, axes
 
 
-def _legend(plot: Axes) -> None:
-    plot.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+def _legend(axes: Axes) -> None:
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
-def _swept_canvas(key: str, y: str, found: Lines) -> tuple[Figure, Axes]:
-    figure, plot = _canvas(_AXIS_NAMES.get(key, key), y)
-    values = sorted({value for points in found.values() for value in points})
+def _swept_canvas(key: str, ylabel: str, curves: Curves) -> tuple[Figure, Axes]:
+    """An empty figure whose x axis has a scale and ticks that suit the swept key's values."""
+    figure, axes = _canvas(_AXIS_NAMES.get(key, key), ylabel)
+    values = sorted({value for points in curves.values() for value in points})
     if is_geometric(values):
-        plot.set_xscale("log")
-        plot.xaxis.set_minor_locator(NullLocator())
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
         ticks = values[:: 1 + len(values) // 9]
-        plot.set_xticks(ticks, [f"{tick:.3g}" if tick < 1 else f"{tick:g}" for tick in ticks])
+        axes.set_xticks(ticks, [f"{tick:.3g}" if tick < 1 else f"{tick:g}" for tick in ticks])
     elif all(value == int(value) for value in values):
-        plot.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure, plot
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure, axes
 
 
-def _levels(comparison: Comparison, key: str, found: Lines) -> Figure:
-    figure, plot = _swept_canvas(key, f"{comparison.metric} (%)", found)
+def _metric_figure(comparison: Comparison, key: str, curves: Curves) -> Figure:
+    """The accuracy or the error against a swept key."""
+    figure, axes = _swept_canvas(key, f"{comparison.metric} (%)", curves)
 
-    def means(points: dict[float, list[Run]], name: str) -> Any:
+    def means(points: dict[float, list[Run]], name: str) -> Array:
         values = [np.array([run.results[name] for run in runs], float) for runs in points.values()]
         return comparison.in_percent(np.array([each.mean() for each in values]))
 
-    for label, points in found.items():
-        plot.plot(list(points), means(points, "accuracy"), label=label)
-    # Every run holds its own orig. It makes one line if they all agree on it.
-    own = [dict(zip(p, means(p, "orig_accuracy"), strict=True)) for p in found.values()]
-    if all(run.method != "orig" for run in comparison.distinct) and all(o == own[0] for o in own):
-        plot.plot(list(own[0]), list(own[0].values()), "--", color="0.5", marker="", label="orig")
-    _legend(plot)
+    for label, points in curves.items():
+        axes.plot(list(points), means(points, "accuracy"), label=label)
+    # Every run evaluates orig too. That makes one more curve, if it is the same for all curves.
+    orig, *others = (dict(zip(p, means(p, "orig_accuracy"), strict=True)) for p in curves.values())
+    if all(run.method != "orig" for run in comparison.distinct) and all(o == orig for o in others):
+        axes.plot(list(orig), list(orig.values()), "--", color="0.5", marker="", label="orig")
+    _legend(axes)
     return figure
 
 
-def _gap_name(comparison: Comparison) -> str:
+def _difference_label(comparison: Comparison) -> str:
     return f"{comparison.metric} vs {comparison.baseline} (points)"
 
 
-def _differences(comparison: Comparison, key: str, found: Lines) -> Figure | None:
-    figure, plot = _swept_canvas(key, _gap_name(comparison), found)
-    plot.axhline(0, color="0.5", linewidth=0.8, marker="")
-    for label, points in found.items():
-        gaps = {x: gap for x, runs in points.items() if (gap := comparison.difference(runs))}
-        means = np.array([comparison.in_points(gap.mean) for gap in gaps.values()])
-        margins = np.array([100 * (gap.margin or 0) for gap in gaps.values()])
-        # An empty line still takes its colour, so that colours match the other figure's.
-        (line,) = plot.plot(list(gaps), means, label=label if gaps else None)
-        band = list(gaps), means - margins, means + margins
-        plot.fill_between(*band, color=line.get_color(), alpha=0.12, linewidth=0)
-    if not plot.get_legend_handles_labels()[0]:
+def _differences(
+    comparison: Comparison, groups: Mapping[Any, list[Run]]
+) -> tuple[list[Any], Array, Array]:
+    """The keys of the groups that have a baseline, and their differences and margins in points."""
+    gains = {key: gain for key, runs in groups.items() if (gain := comparison.difference(runs))}
+    means = np.array([comparison.in_points(gain.mean) for gain in gains.values()])
+    return list(gains), means, np.array([100 * (gain.margin or 0) for gain in gains.values()])
+
+
+def _difference_figure(comparison: Comparison, key: str, curves: Curves) -> Figure | None:
+    """The difference from the baseline against a swept key, or None if no run has a baseline."""
+    figure, axes = _swept_canvas(key, _difference_label(comparison), curves)
+    axes.axhline(0, color="0.5", linewidth=0.8, marker="")
+    for label, points in curves.items():
+        x, means, margins = _differences(comparison, points)
+        # An empty curve still uses up a colour, so that colours match the metric's figure.
+        (line,) = axes.plot(x, means, label=label if x else None)
+        band = x, means - margins, means + margins
+        axes.fill_between(*band, color=line.get_color(), alpha=0.12, linewidth=0)
+    if not axes.get_legend_handles_labels()[0]:
         return None
-    _legend(plot)
+    _legend(axes)
     return figure
 
 
-def _forest(comparison: Comparison, groups: dict[str, list[Run]]) -> Figure | None:
-    gaps = {label: gap for label, runs in groups.items() if (gap := comparison.difference(runs))}
-    if not gaps:
+def _forest_plot(comparison: Comparison, groups: dict[str, list[Run]]) -> Figure | None:
+    """Each group's difference from the baseline with its interval, or None if there is none."""
+    labels, means, margins = _differences(comparison, groups)
+    if not labels:
         return None
-    figure, plot = _canvas(_gap_name(comparison), "", height=0.5 + 0.25 * len(gaps))
-    plot.axvline(0, color="0.5", linewidth=0.8, marker="")
-    means = [comparison.in_points(gap.mean) for gap in gaps.values()]
-    margins = [100 * (gap.margin or 0) for gap in gaps.values()]
-    plot.errorbar(means, list(gaps), xerr=margins, linestyle="", capsize=2)
-    plot.set_ylim(len(gaps) - 0.5, -0.5)
+    figure, axes = _canvas(_difference_label(comparison), "", height=0.5 + 0.25 * len(labels))
+    axes.axvline(0, color="0.5", linewidth=0.8, marker="")
+    axes.errorbar(means, labels, xerr=margins, linestyle="", capsize=2)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
     return figure
 
 
-def _objective(groups: dict[str, list[Run]]) -> Figure:
-    """From the first iteration on: a random start's own value would flatten the rest."""
-    figure, plot = _canvas("iteration", "objective")
-    plot.xaxis.set_major_locator(MaxNLocator(integer=True))
+def _objective_figure(groups: dict[str, list[Run]]) -> Figure:
+    """The factorization's objective from iteration 1, since a random start's dwarfs the rest."""
+    figure, axes = _canvas("iteration", "objective")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     for label, runs in groups.items():
-        curves: Sequence[list[float]] = [run.results["curves"]["cmf/objective"] for run in runs]
+        curves = [run.results["curves"]["cmf/objective"] for run in runs]
         length = max(map(len, curves))
         values = np.array([curve[1:] + curve[-1:] * (length - len(curve)) for curve in curves])
         steps = np.arange(1, length)
         name = label if len(runs) == 1 else f"{label}: mean and range of {len(runs)} seeds"
-        (line,) = plot.plot(steps, values.mean(0), label=name, markevery=1 + length // 25)
+        (line,) = axes.plot(steps, values.mean(0), label=name, markevery=1 + length // 25)
         band = steps, values.min(0), values.max(0)
-        plot.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0)
-    _legend(plot)
+        axes.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0)
+    _legend(axes)
     return figure

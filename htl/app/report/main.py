@@ -1,18 +1,26 @@
-"""Tables and figures from sweeps."""
+"""The command line of ``htl-report``."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from htl.app.markup import one_line
+from htl.app.errors import one_line_errors
 from htl.app.runs import read_runs
 from htl.runtime.errors import InputError
 
 
 def write_report(sweeps: Sequence[Path], output: Path, baseline: str = "orig") -> str:
-    """One report of all the runs in some folders. Returns its Markdown."""
+    """Write ``summary.csv``, ``summary.md``, ``summary.tex`` and the figures of some sweeps.
+
+    Args:
+        sweeps: Folders that hold runs, at any depth.
+        output: The folder to write to.
+        baseline: The method that the others are compared with.
+
+    Returns:
+        The report as Markdown, without its figures.
+    """
     from htl.app.report.comparison import Comparison
     from htl.app.report.figures import write_figures
     from htl.app.report.tables import write_tables
@@ -22,25 +30,20 @@ def write_report(sweeps: Sequence[Path], output: Path, baseline: str = "orig") -
         output.mkdir(parents=True, exist_ok=True)
         return write_tables(comparison, output, write_figures(comparison, output))
     except OSError as error:
-        raise InputError(f"cannot write to {output}: {error.strerror or error}") from error
+        cause = error.strerror or error
+        raise InputError(f"cannot write to {output}: {cause}; choose another --output") from error
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="htl-report",
-        description="Write summary.csv, summary.md, summary.tex and figures into each SWEEP_DIR.",
-    )
+    """The entry point of ``htl-report``."""
+    description = "Write summary.csv, summary.md, summary.tex and figures into each SWEEP_DIR."
+    parser = argparse.ArgumentParser(prog="htl-report", description=description)
     parser.add_argument("sweeps", metavar="SWEEP_DIR", type=Path, nargs="+")
     parser.add_argument("--baseline", default="orig", metavar="METHOD", help="default: orig")
-    parser.add_argument(
-        "--output", type=Path, metavar="DIR", help="one report of all, written here"
-    )
+    parser.add_argument("--output", type=Path, metavar="DIR", help="write one joint report here")
     options = parser.parse_args()
-    apart = [([sweep], sweep) for sweep in options.sweeps]
-    planned = [(options.sweeps, options.output)] if options.output else apart
-    try:
-        texts = [f"{write_report(s, to, options.baseline)}\n\nWritten to {to}" for s, to in planned]
-    except InputError as error:
-        sys.exit(f"htl-report: error: {one_line(str(error))}")
-    with suppress(BrokenPipeError):
+    separate = [([sweep], sweep) for sweep in options.sweeps]
+    reports = [(options.sweeps, options.output)] if options.output else separate
+    with one_line_errors("htl-report"), suppress(BrokenPipeError):
+        texts = [f"{write_report(s, to, options.baseline)}\n\nWritten to {to}" for s, to in reports]
         print(*texts, sep="\n\n", flush=True)

@@ -1,8 +1,8 @@
-"""What TensorBoard shows of a run and of a sweep."""
+"""Writing a run's results and a sweep's curves as TensorBoard events."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,59 +15,52 @@ from torch.utils.tensorboard.summary import hparams
 
 from htl.app.components import base_config
 from htl.app.markup import markdown_table, markdown_text
-from htl.app.runs import (
-    Run,
-    axes,
-    flatten,
-    is_geometric,
-    is_number,
-    is_under,
-    lines,
-    text,
-    varied_keys,
-)
+from htl.app.runs import Run, flatten, is_geometric, is_number, is_under, sweep_curves
 from htl.data.images import Photo, load_squares
 
 _METRICS = ("accuracy", "accuracy_std", "orig_accuracy", "gain")
-_THUMBNAIL = 64
+"""The metric columns of the HParams tab."""
+_THUMBNAIL_SIZE = 64
+"""The side of a thumbnail in pixels."""
 
 
 def clear_events(folder: Path, pattern: str = "events.out.tfevents.*") -> None:
+    """Delete the folder's event files, which TensorBoard would merge with new ones."""
     for file in folder.glob(pattern):
         file.unlink()
 
 
 def write_result(writer: SummaryWriter, run: Run) -> None:
-    """The run's figures, and its row of the HParams tab.
+    """Write the run's final metrics, and its row of the HParams tab.
 
     That tab loses columns when runs differ in their keys or types, so every method writes all the
-    shared keys, typed as their defaults are.
+    shared keys, with the types of their defaults.
     """
-    found, defaults = run.results, flatten(base_config())
-    shown = [key for key in defaults if is_under(key, ("method", "protocol", "sample", "seed"))]
-    groups = [key for key in found["choices"] if "." not in key]
+    results, defaults = run.results, flatten(base_config())
+    shared = [key for key in defaults if is_under(key, ("method", "protocol", "sample", "seed"))]
+    groups = [key for key in results["choices"] if "." not in key]
     row: dict[str, Any] = {}
-    for key in dict.fromkeys([*found["swept"], *groups, *shown]):
+    for key in dict.fromkeys([*results["swept"], *groups, *shared]):
         value = run.settings.get(key)
-        if is_number(defaults.get(key)) and key != "protocol.ways":
+        if is_number(defaults.get(key)) and key != "protocol.ways":  # ways can also be "all"
             row[key] = float(value) if isinstance(value, int | float) else math.nan
         else:
-            row[key] = text(value)
-    baseline = found["orig_accuracy"]
-    values = found | {"gain": None if baseline is None else found["accuracy"] - baseline}
-    tags = {f"result/{name}": values[name] for name in _METRICS}
-    experiment, *session = hparams(row, tags)
-    _lead_with(experiment.value[0].metadata.plugin_data, found["swept"] or ["method"])
+            row[key] = run.setting_text(key)
+    baseline = results["orig_accuracy"]
+    values = results | {"gain": None if baseline is None else results["accuracy"] - baseline}
+    metrics = {f"result/{name}": values[name] for name in _METRICS}
+    experiment, *session = hparams(row, metrics)
+    _show_first(experiment.value[0].metadata.plugin_data, results["swept"] or ["method"])
     for summary in (experiment, *session):
         writer._get_file_writer().add_summary(summary)
-    tags["result/validation_accuracy"] = found["validation_accuracy"]
-    for tag, value in tags.items():
+    metrics["result/validation_accuracy"] = results["validation_accuracy"]
+    for name, value in metrics.items():
         if value is not None:
-            writer.add_scalar(tag, value, 0)
+            writer.add_scalar(name, value, 0)
 
 
-def _lead_with(plugin_data: Any, keys: Sequence[str]) -> None:
-    """The tab opens with five columns, and takes first those that are marked as differing."""
+def _show_first(plugin_data: Any, keys: Sequence[str]) -> None:
+    """Mark the keys as differing, which puts them among the five columns that the tab opens on."""
     content = HParamsPluginData.FromString(plugin_data.content)
     for column in content.experiment.hparam_infos:
         column.differs = column.name in keys
@@ -75,22 +68,25 @@ def _lead_with(plugin_data: Any, keys: Sequence[str]) -> None:
 
 
 def word_table(title: str, rows: Mapping[str, Sequence[str]]) -> str:
+    """A Markdown table with a list of words in each named row."""
     cells = [[name, ", ".join(words)] for name, words in rows.items()]
     return f"{markdown_text(title)}\n\n{markdown_table(['', 'strongest first'], cells)}"
 
 
 def photo_grid(rows: Sequence[Sequence[Photo]]) -> Tensor:
-    """(3, height, width), with a line of thumbnails for each row."""
+    """An image (3, height, width) with a row of thumbnails for each row of photos."""
     photos = list(set().union(*rows))
-    small = dict(
-        zip(photos, load_squares([photo.path for photo in photos], _THUMBNAIL), strict=True)
-    )
-    return torch.cat([torch.cat([small[photo] for photo in row], dim=2) for row in rows], dim=1)
+    squares = load_squares([photo.path for photo in photos], _THUMBNAIL_SIZE)
+    thumbnails = dict(zip(photos, squares, strict=True))
+    return torch.cat([torch.cat([thumbnails[photo] for photo in row], 2) for row in rows], 1)
 
 
-def _steps(values: Iterable[float]) -> tuple[str, dict[float, int]]:
-    """TensorBoard's axis holds whole numbers: a name for the mapping onto them, and the mapping."""
-    values = set(values)
+def _integer_steps(values: set[float]) -> tuple[str, dict[float, int]]:
+    """Map swept values to the integers that TensorBoard's x axis needs.
+
+    Returns:
+        A suffix that names the mapping, such as ``_log2`` or ``_x100``, and each value's step.
+    """
     if all(value == int(value) for value in values):
         return "", {value: int(value) for value in values}
     if is_geometric(values):
@@ -98,23 +94,19 @@ def _steps(values: Iterable[float]) -> tuple[str, dict[float, int]]:
             powers = {value: round(math.log(value, base)) for value in values}
             if all(math.isclose(base**power, value) for value, power in powers.items()):
                 return f"_log{base}", powers
-    exact = (n for n in range(1, 12) if all(math.isclose(v, round(v, n)) for v in values))
-    factor = 10 ** next(exact, 12)
+    decimals = (n for n in range(1, 12) if all(math.isclose(v, round(v, n)) for v in values))
+    factor = 10 ** next(decimals, 12)
     return f"_x{factor}", {value: round(value * factor) for value in values}
 
 
 def write_sweep_curves(folder: Path, runs: Sequence[Run]) -> None:
-    """Accuracy against each swept number, with each line as a run of its own."""
+    """Write the accuracy against each swept number, with each curve as one TensorBoard run."""
     clear_events(folder, "*/events.out.tfevents.*")
-    keys = varied_keys(runs)
-    for axis in axes(runs, keys):
-        found = lines(runs, keys, axis)
-        suffix, steps = _steps(value for points in found.values() for value in points)
-        for label, points in found.items():
+    for index, (key, curves) in enumerate(sweep_curves(runs).items()):
+        suffix, steps = _integer_steps({value for points in curves.values() for value in points})
+        for label, points in curves.items():
             name = re.sub(r"[^\w.,=+-]+", "_", label.replace(", ", ","))[-200:]
-            with SummaryWriter(
-                str(folder / name), filename_suffix=f".{keys.index(axis)}"
-            ) as writer:
-                for value, same in points.items():
-                    accuracy = fmean(run.results["accuracy"] for run in same)
-                    writer.add_scalar(f"accuracy_vs/{axis}{suffix}", accuracy, steps[value])
+            with SummaryWriter(str(folder / name), filename_suffix=f".{index}") as writer:
+                for value, seed_runs in points.items():
+                    accuracy = fmean(run.results["accuracy"] for run in seed_runs)
+                    writer.add_scalar(f"accuracy_vs/{key}{suffix}", accuracy, steps[value])

@@ -4,15 +4,15 @@ import csv
 import gzip
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from htl.app import console
 from htl.app.components import Components
-from htl.app.results import EPISODES, PREDICTIONS, inert, task_name, write_csv
+from htl.app.results import EPISODES, PREDICTIONS, csv_text, escape_formula, task_name, write_text
 from htl.app.run.loading import load_problem
 from htl.app.run.recorder import Recorder
 from htl.data import Records
@@ -23,43 +23,42 @@ from htl.runtime.monitor import Monitor
 
 
 def run_experiment(
-    name: str,
-    parts: Components,
-    records: Records[Any],
-    device: torch.device,
-    folder: Path,
-    recorder: Recorder,
+    name: str, components: Components, records: Records[Any], recorder: Recorder
 ) -> dict[str, Any]:
-    """Returns the run's part of ``results.json``."""
-    method, protocol = parts.method, parts.protocol
-    validation = protocol.validation(records.classes)
-    if parts.log.predictions and ranks() > 1:
-        raise InputError("log.predictions needs a single process")
-    with recorder.stage("features"):
-        problem, labels = load_problem(records, parts, device, recorder)
-        whole, problem = problem, parts.control(problem, protocol.seed).sampled(parts.sample)
+    """Evaluate the method called ``name`` and ``orig``, on the recorder's device and in its folder.
 
-    wanted = parts.log.predictions
-    with prediction_writer(folder / PREDICTIONS, records) if wanted else nullcontext() as write:
-        by_iteration = parts.log.accuracy_by_iteration
+    Returns:
+        The accuracies, diagnostics, tasks and curves for ``results.json``.
+    """
+    method, protocol, log = components.method, components.protocol, components.log
+    validation = protocol.validation(records.classes)
+    if log.predictions and ranks() > 1:
+        raise InputError("log.predictions needs a single process; run without torchrun")
+    with recorder.stage("features"):
+        full_problem, labels = load_problem(records, components, recorder)
+        problem = components.control(full_problem, protocol.seed).sampled(components.sample)
+
+    path = recorder.folder / PREDICTIONS
+    with prediction_writer(path, records) if log.predictions else nullcontext() as write:
+        by_iteration = log.accuracy_by_iteration
         result = evaluate(
             method, problem, labels, protocol, by_iteration=by_iteration, on_predictions=write
         )
-    rows = {name: result}
+    evaluations = {name: result}
+    # A silent monitor keeps the next two evaluations out of the method's diagnostics and curves.
     if name != "orig" and protocol.has_labels:
         with recorder.stage("orig"), Monitor().listening():
-            key = repr(parts.baseline), repr(protocol)
-            rows["orig"] = whole.derived(
-                key, lambda: evaluate(parts.baseline, whole, labels, protocol)
-            )
+            key = repr(components.baseline), repr(protocol)
+            evaluate_orig = partial(evaluate, components.baseline, full_problem, labels, protocol)
+            evaluations["orig"] = full_problem.derived(key, evaluate_orig)
     validation_accuracy = None
     if validation is not None:
         with recorder.stage("validation"), Monitor().listening():
             validation_accuracy = evaluate(method, problem, labels, validation).accuracy
 
-    baseline, diagnostics = rows.get("orig"), recorder.diagnostics()
-    _write_episodes(folder, result, baseline)
-    table = console.accuracy_table(rows, protocol, str(device))
+    baseline, diagnostics = evaluations.get("orig"), recorder.diagnostics()
+    _write_episodes(recorder.folder, result, baseline)
+    table = console.accuracy_table(evaluations, protocol, str(recorder.device))
     print(*console.describe_diagnostics(diagnostics), "", table, sep="\n")
     print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
     return {
@@ -75,35 +74,37 @@ def run_experiment(
 
 
 def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | None) -> None:
-    own = result.accuracies.tolist()
+    """Write ``episodes.csv``, with a row for each task and repeat."""
     orig = baseline.accuracies.tolist() if baseline else None
     rows = (
-        (task_name(task), repeat, accuracy, orig[place][repeat] if orig else None)
-        for place, task in enumerate(result.tasks)
-        for repeat, accuracy in enumerate(own[place])
+        (task_name(task), repeat, accuracy, orig[index][repeat] if orig else None)
+        for index, task in enumerate(result.tasks)
+        for repeat, accuracy in enumerate(result.accuracies[index].tolist())
     )
-    write_csv(folder / EPISODES, ("task", "repeat", "accuracy", "orig_accuracy"), rows)
+    write_text(folder / EPISODES, csv_text(("task", "repeat", "accuracy", "orig_accuracy"), rows))
 
 
 @contextmanager
 def prediction_writer(
     path: Path, records: Records[Any]
 ) -> Iterator[Callable[[Episodes, Tensor], None]]:
-    names, classes = [inert(name) for name in records.names], [inert(c) for c in records.classes]
+    """Open a gzipped CSV file, and yield a function that adds a row for each tested instance."""
+    names = [escape_formula(name) for name in records.names]
+    classes = [escape_formula(label) for label in records.classes]
     with gzip.open(path, "wt", 1, "utf-8", "backslashreplace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(("task", "repeat", "input", "label", "prediction"))
 
         def write(episodes: Episodes, predictions: Tensor) -> None:
-            for place, task in enumerate(episodes.tasks.tolist()):
-                name = inert(task_name([records.classes[position] for position in task]))
-                tested = episodes.training[place].logical_not() & (episodes.members[place] >= 0)
-                repeats, instances = tested.nonzero().T
-                rows = episodes.members[place, instances].tolist()
-                guesses = predictions[place][tested].tolist()
+            testing = episodes.testing
+            for index, task in enumerate(episodes.tasks.tolist()):
+                name = escape_formula(task_name([records.classes[c] for c in task]))
+                repeats, instances = testing[index].nonzero().T
+                rows = episodes.members[index, instances].tolist()
+                predicted = predictions[index, repeats, instances].tolist()
                 writer.writerows(
-                    (name, repeat, names[row], classes[records.labels[row]], classes[task[guess]])
-                    for repeat, row, guess in zip(repeats.tolist(), rows, guesses, strict=True)
+                    (name, repeat, names[row], classes[records.labels[row]], classes[task[label]])
+                    for repeat, row, label in zip(repeats.tolist(), rows, predicted, strict=True)
                 )
 
         yield write

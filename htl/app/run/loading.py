@@ -1,8 +1,7 @@
-"""Features that the jobs of one process share."""
+"""An in-memory cache of problems, so that the jobs of one process extract features once."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from htl.app.components import Components
@@ -12,40 +11,28 @@ from htl.data import Records
 from htl.features import build_problem
 from htl.problem import Problem
 
-_KEPT = 3
-"""Enough for a sweep over methods, whose roles make up to that many problems."""
+_MOST_PROBLEMS = 3
+"""Enough for a sweep over methods, which read up to three different sets of roles."""
 _loaded: dict[object, tuple[Problem, Tensor, list[str]]] = {}
+"""Each problem with its labels and the notes from building it, least recently used first."""
 
 
 def load_problem(
-    records: Records[Any], parts: Components, device: torch.device, recorder: Recorder
+    records: Records[Any], components: Components, recorder: Recorder
 ) -> tuple[Problem, Tensor]:
-    key = (
-        records.fingerprint,
-        parts.images,
-        str(parts.images.fingerprint),
-        parts.text,
-        parts.cache,
-        device,
-        parts.summarise,
-    )
+    """`build_problem` on the recorder's device. A cached problem's notes are recorded again."""
+    options, device = components.feature_options, recorder.device
+    key = records.fingerprint, str(components.images.fingerprint), device, *options.values()
     if key in _loaded:
         problem, labels, notes = _loaded.pop(key)
         for note in notes:
             recorder.note(note)
     else:
-        while len(_loaded) >= _KEPT:
+        while len(_loaded) >= _MOST_PROBLEMS:
             del _loaded[next(iter(_loaded))]
-        earlier = len(recorder.notes)
-        problem, labels = build_problem(
-            records,
-            images=parts.images,
-            text=parts.text,
-            device=device,
-            cache=parts.cache,
-            summarise=parts.summarise,
-        )
-        notes = recorder.notes[earlier:]
+        first_note = len(recorder.notes)
+        problem, labels = build_problem(records, device=device, **options)
+        notes = recorder.notes[first_note:]
         print(describe_data(problem, records), flush=True)
     _loaded[key] = problem, labels, notes
     return problem, labels

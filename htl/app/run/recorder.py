@@ -1,4 +1,4 @@
-"""What a run shows and keeps while it works: progress, notes, times and curves."""
+"""The monitor of a run, which records its notes, times, diagnostics and curves."""
 
 import time
 from collections import Counter, defaultdict
@@ -22,42 +22,50 @@ from htl.runtime.monitor import CurveWriter
 
 
 class Recorder(Console):
+    """A console that also writes TensorBoard events, and collects values for ``results.json``.
+
+    Attributes:
+        folder: The run's folder.
+        device: The run's device, which is synchronised before a stage's time is taken.
+        key: The run's `run_key`. It names the checkpoints, so only the same run resumes from them.
+        bridge: The target side of the bridge rows, for showing their images.
+        kept_curves: The curves of the first batch of tasks, for ``htl-report``.
+        seconds: The time spent in each stage.
+        notes: The notes so far.
+        counts: How many items of each kind were left out.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.device = torch.device("cpu")
-        self.key = ""
-        """Names the checkpoints, so that only the same run resumes from them."""
+        self.folder, self.device, self.key = folder, torch.device("cpu"), ""
         self.bridge: Sequence[Photo | str] = ()
         self.kept_curves: dict[str, list[float]] = defaultdict(list)
-        """The first batch's curves, for reports."""
-        self._shown: set[str] = set()
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self.counts: Counter[str] = Counter()
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
-        self._curve_sets: Counter[str] = Counter()
+        self._calls: Counter[tuple[str, str]] = Counter()
         self._in_stage = False
-        self._fits = 0
 
     @cached_property
     def writer(self) -> SummaryWriter:
-        """Opened on first use, so that a job that is skipped adds no events."""
+        """TensorBoard's writer. It opens on first use, so that a skipped job adds no events."""
         return SummaryWriter(str(self.folder), flush_secs=5)
 
     def close(self) -> None:
+        """Flush and close the writer, if it was opened."""
         if "writer" in vars(self):
             self.writer.close()
 
     def diagnostics(self) -> dict[str, float]:
         """Each measure's mean over the tasks of all ranks."""
-        own = {name: torch.cat(parts).double().tolist() for name, parts in self._measures.items()}
-        everyone = from_each(lambda: own)
-        names = dict.fromkeys(name for each in everyone for name in each)
-        return {name: fmean(v for each in everyone for v in each.get(name, ())) for name in names}
+        local = {name: torch.cat(each).double().tolist() for name, each in self._measures.items()}
+        by_rank = from_each(lambda: local)
+        names = dict.fromkeys(name for each in by_rank for name in each)
+        return {name: fmean(v for each in by_rank for v in each.get(name, ())) for name in names}
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """The outermost stage takes the time, so that the stages add up."""
+        """Time a stage. A nested one counts toward the outermost, so that no time counts twice."""
         if self._in_stage:
             yield
             return
@@ -79,35 +87,34 @@ class Recorder(Console):
         super().left_out(what, count)
 
     def checkpoint(self) -> Path:
-        self._fits += 1
-        return self.folder / CHECKPOINTS / f"{self.key}-{self._fits}.ckpt"
+        return self.folder / CHECKPOINTS / f"{self.key}-{self._call_number('checkpoint')}.ckpt"
 
     def measure(self, name: str, values: Tensor) -> None:
         self._measures[name].append(values)
 
-    def _is_first(self, name: str) -> bool:
-        is_first = name not in self._shown
-        self._shown.add(name)
-        return is_first
+    def _call_number(self, kind: str, name: str = "") -> int:
+        """Count a call, and return its number from 1. Every batch of tasks calls the same hooks."""
+        self._calls[kind, name] += 1
+        return self._calls[kind, name]
 
     def show_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
-        if self._is_first(name):
+        if self._call_number("words", name) == 1:
             self.writer.add_text(name, word_table(title, rows), 0)
 
     def show_bridge_rows(self, name: str, rows: Tensor) -> None:
-        if self._is_first(name) and self.bridge and isinstance(self.bridge[0], Photo):
-            photos: Any = [[self.bridge[place] for place in row] for row in rows.tolist()]
+        has_photos = self.bridge and isinstance(self.bridge[0], Photo)
+        if has_photos and self._call_number("bridge_rows", name) == 1:
+            photos: Any = [[self.bridge[index] for index in row] for row in rows.tolist()]
             self.writer.add_image(name, photo_grid(photos), 0)
 
     def curves(self, group: str) -> CurveWriter:
-        self._curve_sets[group] += 1
-        count = self._curve_sets[group]
-        prefix = group if count == 1 else f"{group}_batch{count}"
+        batch = self._call_number("curves", group)
+        prefix = group if batch == 1 else f"{group}_batch{batch}"
 
         def write(values: Mapping[str, float], step: int) -> None:
             for name, value in values.items():
                 self.writer.add_scalar(f"{prefix}/{name}", value, step)
-                if count == 1:
+                if batch == 1:
                     self.kept_curves[f"{group}/{name}"].append(value)
 
         return write

@@ -1,0 +1,26 @@
+"""How a command ends on bad input or on Ctrl-C."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from htl.app.markup import one_line
+from htl.runtime.errors import InputError
+
+
+@contextmanager
+def one_line_errors(command: str, resumable: bool = False) -> Iterator[None]:
+    """Exit with one line on standard error, where Python would print a traceback.
+
+    Args:
+        command: The command's name, which starts the line.
+        resumable: Whether to say on Ctrl-C that finished work is kept.
+    """
+    try:
+        yield
+    except (InputError, OSError) as error:
+        sys.exit(f"{command}: error: {one_line(str(error))}")
+    except KeyboardInterrupt:
+        kept = " Finished features and jobs are kept for the next run." if resumable else ""
+        print(f"{command}: stopped.{kept}", file=sys.stderr)
+        sys.exit(130)
