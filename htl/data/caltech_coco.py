@@ -73,7 +73,7 @@ class CaltechCoco:
 
         key = str(images), file_digest(validation), file_digest(training), keywords, code_version()
         tables = self.cache.folder("caltech_coco_tables", key, write)
-        return Photos(root=tables, target=target, classes=classes).read(roles)
+        return Photos(root=tables, target=target, classes=classes, cache=self.cache).read(roles)
 
 
 def _weak_labels(texts: Sequence[str], keywords: Mapping[str, str]) -> list[tuple[str, str]]:

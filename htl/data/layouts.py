@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, get_args
 
+from htl.data.duplicates import identities
 from htl.data.files import reading, visible_entries
 from htl.data.records import Instance, Records, clean_label, keep_distinct
 from htl.data.tables import Table
 from htl.problem import BridgeKind, holds_target_instances
+from htl.runtime.cache import Cache
 from htl.runtime.errors import InputError, SettingError, check_choice, check_names, listing
 from htl.runtime.monitor import monitor
 
@@ -48,6 +50,7 @@ class DataSet(ABC, Generic[Instance]):
         source_language: A Snowball language, or ``none`` for no stemming and no stop words.
         encoding: The encoding of the text files.
         options: The options of each role's `Table`, as in ``{"source": {"text": "body"}}``.
+        cache: Where to keep what is derived from the files.
 
     Example:
         >>> from tempfile import TemporaryDirectory
@@ -76,6 +79,7 @@ class DataSet(ABC, Generic[Instance]):
     source_language: str = "english"
     encoding: str = "utf-8"
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)
 
     def __post_init__(self) -> None:
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
@@ -172,7 +176,9 @@ class DataSet(ABC, Generic[Instance]):
         test_rows = [] if self.test is None else self._read_target(self._table("test"))
         instances, labels, all_names = zip(*rows, *test_rows, strict=True)
         split = None if self.test is None else len(rows)
-        kept, classes, indices, training = keep_distinct(instances, labels, split)
+        kept, classes, indices, training = keep_distinct(
+            identities(instances, self.cache), labels, split
+        )
         target, names = [instances[i] for i in kept], [all_names[i] for i in kept]
         kind, language = self.bridge_kind, self.source_language
         return Records(classes, target, indices, names, kind, language, training=training)
@@ -180,8 +186,14 @@ class DataSet(ABC, Generic[Instance]):
     def _add_bridge(self, records: Records[Instance]) -> None:
         """Read the bridge into the records, without the rows that would leak a target instance."""
         rows = self._read_bridge(table := self._table("bridge"))
-        excluded = set(records.target) if holds_target_instances(self.bridge_kind) else set()
-        if not (kept := [row for row in rows if row[0] not in excluded]):
+        kept, count = rows, len(records.target)
+        if holds_target_instances(self.bridge_kind):
+            keys = identities([*records.target, *(row[0] for row in rows)], self.cache)
+            in_target = set(keys[:count])
+            kept = [
+                row for row, key in zip(rows, keys[count:], strict=True) if key not in in_target
+            ]
+        if not kept:
             raise InputError(f"every row of {table.path} is unreadable or also in the target")
         monitor().left_out("bridge rows that are also in the target", len(rows) - len(kept))
         records.bridge_target = [instance for instance, _, _ in kept]

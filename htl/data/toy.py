@@ -64,7 +64,10 @@ class Toy:
     def read(self, roles: Collection[str] = ROLES) -> Records[Photo]:
         """Read the target and the given roles, as `DataSet.read` does."""
         monitor().note("The toy set is synthetic: its accuracies say nothing about real data.")
-        return Photos(root=self.folder(), corpora=self.corpora, classes=self.classes).read(roles)
+        photos = Photos(
+            root=self.folder(), corpora=self.corpora, classes=self.classes, cache=self.cache
+        )
+        return photos.read(roles)
 
 
 def _pattern(label: str, rng: random.Random) -> NDArray[np.float64]:

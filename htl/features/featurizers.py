@@ -1,6 +1,5 @@
 """Featurizers, which a saved model calls to map n new instances to target features (n, d)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,11 +11,10 @@ from torch import Tensor
 from htl.data.images import PhotoList
 from htl.features.backbones import Backbone, is_model_file
 from htl.features.visual_words import VisualWords
-from htl.features.weighting import TextFeatures
-from htl.features.words import Analyzer
+from htl.features.vocabulary import TextFeaturizer
 from htl.problem import Problem
 from htl.runtime.errors import InputError
-from htl.sparse import Matrix, Sparse, value_range
+from htl.sparse import Matrix, value_range
 
 
 @dataclass
@@ -52,23 +50,6 @@ class BackboneFeaturizer:
                     raise InputError(f"the model's file {name!r} is no part of a network; refit it")
                 Path(folder, name).write_bytes(content.cpu().numpy().tobytes())
             return replace(self.backbone, model=folder).embed(photos, device)
-
-
-@dataclass
-class TextFeaturizer:
-    """Maps texts to word weights, with a fitted vocabulary of d words and their idf (d,)."""
-
-    analyzer: Analyzer
-    text: TextFeatures
-    vocabulary: list[str]
-    idf: Tensor
-
-    def weigh(self, counts: Sparse) -> Sparse:
-        """Weight counts (n, d) over the vocabulary with the fitted idf."""
-        return self.text.weigh(counts, self.idf.to(counts.device))
-
-    def __call__(self, texts: Sequence[str], device: torch.device) -> Matrix:
-        return self.weigh(self.analyzer.count(texts).reindex(self.vocabulary).to(device))
 
 
 @dataclass

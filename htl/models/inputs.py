@@ -9,7 +9,8 @@ from htl.data.files import TextFile, kind_of
 from htl.data.folders import images_under, is_image
 from htl.data.photos import image_path, open_photos
 from htl.data.tables import TABLE_FILES, Table
-from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
+from htl.features.featurizers import Featurizer, GivenFeatures
+from htl.features.vocabulary import TextFeaturizer
 from htl.runtime.errors import InputError
 
 

@@ -13,7 +13,8 @@ from htl.data.arrays import to_matrix
 from htl.data.images import Photo
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.features.build import Extraction
-from htl.features.featurizers import Featurizer, GivenFeatures, TextFeaturizer
+from htl.features.featurizers import Featurizer, GivenFeatures
+from htl.features.vocabulary import TextFeaturizer
 from htl.methods import Labelled, Method, Predictor
 from htl.models import storage
 from htl.problem import Problem

@@ -13,16 +13,26 @@ import torch
 from torch import Tensor
 
 from htl.data.files import reading
-from htl.features import backbones, featurizers, keypoints, sift, visual_words, weighting, words
+from htl.features import (
+    backbones,
+    featurizers,
+    keypoints,
+    sift,
+    visual_words,
+    vocabulary,
+    weighting,
+    words,
+)
 from htl.methods import aplsa, baselines, cca, tlrisk
 from htl.methods.plus import base, fusion, regression
 from htl.methods.svm import encoding, linear
+from htl.models.migrations import FROM_FORMAT_1
 from htl.runtime.cache import DAMAGED_FILE_ERRORS, load_checked, save_tensors
 from htl.runtime.errors import InputError
 from htl.sparse import Sparse
 from htl.translation import KL, NCOS, NPCC
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """The version that `write` writes, and the latest that `read` reads."""
 Value = TypeVar("Value")
 
@@ -50,12 +60,12 @@ _KINDS: dict[str, Any] = {
     "readout": regression.Readout,
     "sparse": Sparse,
     "text_features": weighting.TextFeatures,
-    "text_featurizer": featurizers.TextFeaturizer,
+    "text_featurizer": vocabulary.TextFeaturizer,
     "topic_mixtures": aplsa.TopicMixtures,
     "views": fusion.Views,
     "visual_words": visual_words.VisualWords,
 }
-"""The classes that a file can hold. Changing a name or a field needs a migration in `read`."""
+"""The classes that a file can hold. Changing a name or a field needs a migration."""
 _KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
 _SPARSE_FIELDS = ("offsets", "columns", "values", "shape")
 """The fields of `Sparse`, the one kind that is not a dataclass."""
@@ -78,15 +88,18 @@ def _encode(value: Any) -> Any:
     raise InputError(f"{cause}; use a built-in one")
 
 
-def _decode(value: Any, device: torch.device) -> Any:
-    """The inverse of `_encode`, with the tensors on the device."""
+def _decode(value: Any, version: int, device: torch.device) -> Any:
+    """The inverse of `_encode` for a file of this format version, with the tensors on the device."""
     if isinstance(value, tuple):
         kind, arguments = value
-        return _KINDS[kind](**_decode(arguments, device))
+        arguments = _decode(arguments, version, device)
+        if version == 1 and kind in FROM_FORMAT_1:
+            arguments = FROM_FORMAT_1[kind](arguments)
+        return _KINDS[kind](**arguments)
     if isinstance(value, dict):
-        return {key: _decode(item, device) for key, item in value.items()}
+        return {key: _decode(item, version, device) for key, item in value.items()}
     if isinstance(value, list):
-        return [_decode(item, device) for item in value]
+        return [_decode(item, version, device) for item in value]
     return value.to(device) if isinstance(value, Tensor) else value
 
 
@@ -108,7 +121,7 @@ def read(path: Path, device: torch.device, make: Callable[[dict[str, Any]], Valu
             raise ValueError("another kind of file")
         if (version := saved["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} has the format {version}, which needs a later htl")
-        return make(_decode(saved["content"], device))
+        return make(_decode(saved["content"], version, device))
     except InputError:
         raise
     except (*DAMAGED_FILE_ERRORS, LookupError, TypeError) as error:

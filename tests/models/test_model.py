@@ -32,7 +32,7 @@ def test_a_saved_model_scores_files_as_the_method_scores_their_features(name, to
     records = Toy(cache=cache).read()
     model = fit_model(METHODS[name], records, images=SMALL, device="cpu", cache=cache)
     model.save(tmp_path / "model.pt")
-    assert torch.load(tmp_path / "model.pt", weights_only=True)["format_version"] == 1
+    assert torch.load(tmp_path / "model.pt", weights_only=True)["format_version"] == 2
     scores = load_model(tmp_path / "model.pt", "cpu").scores(records.names)
     torch.testing.assert_close(scores, in_batches(model.predictor.scores, toy[0].target, 4))
     assert (scores.argmax(1) == toy[1]).float().mean() > 0.6
@@ -174,7 +174,7 @@ def test_a_file_that_is_no_model_is_refused_and_runs_nothing(tmp_path):
         with pytest.raises(InputError, match="not a model"):
             load_model(tmp_path / "model.pt")
     assert not (tmp_path / "ran").exists()
-    torch.save(header | {"format_version": 2}, tmp_path / "model.pt")
+    torch.save(header | {"format_version": 3}, tmp_path / "model.pt")
     with pytest.raises(InputError, match="needs a later htl"):
         load_model(tmp_path / "model.pt")
 
