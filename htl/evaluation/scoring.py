@@ -137,8 +137,10 @@ def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:
 
 
 def _constant_share(episodes: Episodes, predictions: Tensor) -> Tensor:
-    """(tasks,): the share of episodes in which all instances are given the same class."""
-    same = (predictions == predictions[..., :1]) | (episodes.members < 0)[:, None, :]
+    """(tasks,): the share of episodes in which all tested instances are given the same class."""
+    predictions, tested = predictions.expand_as(episodes.training), episodes.testing
+    first = predictions.gather(2, tested.byte().argmax(2, keepdim=True))
+    same = (predictions == first) | ~tested
     return same.all(-1).double().mean(1)
 
 

@@ -1,15 +1,14 @@
 """The Lightning module that fits a factorization (Zhu et al., Algorithm 1)."""
 
-import math
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from htl.factorization.divergence import check_divergence
 from htl.factorization.objective import Factorization
 from htl.factorization.solvers import Solver
-from htl.runtime.errors import InputError
 
 
 class BlockSweep(torch.optim.Optimizer):
@@ -143,9 +142,8 @@ class CMF(LightningModule):
         values = terms | {"objective": self.objective} | self.gradient_norms
         means = torch.stack(list(values.values())).mean(1)
         logged = dict(zip(values, means.tolist(), strict=True))
-        for name, value in logged.items():
-            if not math.isfinite(value):
-                raise InputError(f"the factorization diverged: {name} is {value}")
+        start = sum(abs((self.history or [logged])[0][name]) for name in terms)
+        check_divergence(self.model, terms, logged, start)
         self.trainer.callback_metrics.update(zip(logged, means, strict=True))
         self.history.append(logged)
 

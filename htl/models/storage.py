@@ -89,7 +89,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(value: Any, version: int, device: torch.device) -> Any:
-    """The inverse of `_encode` for a file of this format version, with the tensors on the device."""
+    """The inverse of `_encode` for a file of this version, with the tensors on the device."""
     if isinstance(value, tuple):
         kind, arguments = value
         arguments = _decode(arguments, version, device)

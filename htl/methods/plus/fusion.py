@@ -5,6 +5,8 @@ docs/plus.md writes out the model, under "The Gaussian process".
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -15,6 +17,7 @@ from htl.runtime.devices import block_budget, spans
 from htl.sparse import Matrix, entrywise, inner_products, pack, reciprocal, unit_rows
 from htl.sparse.linalg import cross_moment
 from htl.sparse.rows import Rows
+from htl.translation.selection import one_hot
 
 BIAS_VARIANCE = 0.04
 """Of a class's offset, where labels have the variance 1. Small, as few labels fix it poorly."""
@@ -91,7 +94,7 @@ class Fusion:
 def fuse(
     transferred: Tensor, direct: Matrix, labels: Tensor, ways: int, hypotheses: Sequence[Hypothesis]
 ) -> Fusion:
-    """Fit each episode's Gaussian processes, and average them by their marginal likelihood.
+    """Fit each episode's Gaussian processes, and average them over hypotheses and balanced bags.
 
     Args:
         transferred: (tasks, p, k), the transferred view of each task's pool of instances.
@@ -102,24 +105,26 @@ def fuse(
     """
     (tasks, episodes, pool), dtype = labels.shape, transferred.dtype
     transferred, direct = transferred.double(), entrywise(direct, Tensor.double)
-    settings = transferred.new_tensor([[h.prior, h.transferred, h.direct] for h in hypotheses])
-    coefficients = transferred.new_zeros(2, tasks * episodes, pool, ways)
+    duals = transferred.new_zeros(tasks * episodes, pool, 2, ways)
     biases = transferred.new_zeros(tasks * episodes, ways)
-    priors = settings[:, 0].mean().repeat(tasks * episodes)
+    priors = biases.new_full(biases.shape[:1], fmean(each.prior for each in hypotheses))
     if pool:
-        gram, members = inner_products(direct, direct), pack(labels >= 0).flatten(0, 1)
+        gram, labels = inner_products(direct, direct), labels.flatten(0, 1)
+        owners, members, shares = balanced_bags(labels, ways)
+        priors[owners] = 0
         cost = len(hypotheses) * members.shape[1] * (members.shape[1] + ways)
         for span in spans(len(members), cost, block_budget(labels.device)):
-            task = torch.arange(span.start, span.stop, device=labels.device)[:, None] // episodes
-            rows = members[span].clamp_min(0)
-            known = labels.flatten(0, 1)[span].gather(1, rows).masked_fill(members[span] < 0, -1)
-            kernel = gram[task[..., None], rows[..., None], rows[:, None]]
-            duals, biases[span], priors[span] = _posterior(
-                transferred[task, rows], kernel, known, ways, settings
+            episode, rows, share = owners[span, None], members[span].clamp_min(0), shares[span]
+            task, known = episode // episodes, labels[episode, rows].where(members[span] >= 0, -1)
+            kernel_index = task[..., None], rows[..., None], rows[:, None]
+            bag_duals, bag_biases, bag_priors = _posterior(
+                transferred[task, rows], gram, kernel_index, known, ways, hypotheses
             )
-            coefficients[:, span].scatter_add_(2, rows[None, ..., None].expand_as(duals), duals)
-    by_task = coefficients.view(2, tasks, episodes, pool, ways).transpose(2, 3).flatten(3)
-    on_transferred, on_direct = transferred.mT @ by_task[0], direct.mT @ by_task[1]
+            duals.index_put_((episode, rows), share[:, None, None, None] * bag_duals, True)
+            biases.index_put_((owners[span],), share[:, None] * bag_biases, True)
+            priors.index_put_((owners[span],), share * bag_priors, True)
+    by_view = duals.unflatten(0, (tasks, episodes)).permute(3, 0, 2, 1, 4).flatten(3)
+    on_transferred, on_direct = transferred.mT @ by_view[0], direct.mT @ by_view[1]
     if any(hypothesis.prior for hypothesis in hypotheses):
         identity = torch.eye(ways, dtype=torch.float64, device=labels.device)[:, None, :]
         on_transferred += (ways**0.5 * priors.view(tasks, 1, episodes, 1) * identity).flatten(2)
@@ -128,31 +133,79 @@ def fuse(
     )
 
 
-def _posterior(
-    transferred: Tensor, kernel: Tensor, labels: Tensor, ways: int, settings: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The averaged posterior of E episodes of n instances each.
+def balanced_bags(labels: Tensor, ways: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Cover each episode with bags that hold as many instances of each class as its rarest has.
+
+    A regression on unequal classes predicts the larger one nearly everywhere. The mean of the
+    bags' regressions uses every label, and favours no class. Equal classes make one bag.
+
+    Args:
+        labels: (episodes, p), an index among the classes, or -1 outside the episode.
+        ways: The number of classes.
 
     Returns:
-        The dual coefficients of both views (2, E, n, ways), the biases (E, ways), and the weight
-        of the prior mean (E,).
+        Each bag's episode (bags,), its indices into the pool (bags, n) padded with -1, and its
+        share (bags,) of the episode's mean.
     """
-    prior, transferred_variance, direct_share = settings.T[..., None, None, None]
-    direct_variance = RESIDUAL_VARIANCE * direct_share  # each is (hypotheses, 1, 1, 1)
+    classes = torch.arange(ways, device=labels.device)
+    by_class = pack(labels[:, None, :] == classes[:, None])
+    counts = (by_class >= 0).sum(2)
+    fewest = counts.where(counts > 0, labels.shape[1]).amin(1)
+    bags = (counts.amax(1) + fewest - 1) // fewest
+    episode = torch.repeat_interleave(bags)
+    number = torch.arange(len(episode), device=labels.device) - (bags.cumsum(0) - bags)[episode]
+    size, steps = fewest[episode, None, None], torch.arange(by_class.shape[2], device=labels.device)
+    steps = steps[: int(fewest[episode].max())]
+    # A class that has run out of instances starts again from its first.
+    turns = (number[:, None, None] * size + steps) % counts[episode, :, None].clamp_min(1)
+    members = by_class[episode[:, None, None], classes[:, None], turns].where(steps < size, -1)
+    return episode, members.flatten(1), 1 / bags[episode].double()
+
+
+def _posterior(
+    transferred: Tensor,
+    gram: Tensor,
+    kernel_index: tuple[Tensor, ...],
+    labels: Tensor,
+    ways: int,
+    hypotheses: Sequence[Hypothesis],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The posterior of B bags of n instances, averaged by the hypotheses' marginal likelihood.
+
+    ``gram[kernel_index]`` is the direct view's kernel, (B, n, n). Few such matrices fit in memory,
+    so the hypotheses are taken in turn, and those that differ only in their mean share one.
+
+    Returns:
+        The dual coefficients of both views (B, n, 2, ways), the biases (B, ways), and the weight
+        of the prior mean (B,).
+    """
     used = (labels >= 0)[..., None].double()
-    one_hot = labels[..., None] == torch.arange(ways, device=labels.device)
-    residuals = (one_hot.double() - 1 / ways).expand(len(settings), -1, -1, -1)
-    if prior.any():
-        residuals = residuals - prior * transferred
-    residuals = ways**0.5 * residuals * used  # each of the ways - 1 free directions has variance 1
-    covariance = transferred_variance * (transferred @ transferred.mT) + direct_variance * kernel
-    covariance = (covariance + BIAS_VARIANCE) * used * used.mT
-    noise = torch.where(used > 0, RESIDUAL_VARIANCE * (1 - direct_share) + LEAST_NOISE, 1)
-    cholesky = torch.linalg.cholesky(covariance + torch.diag_embed(noise[..., 0]))
-    whitened = torch.linalg.solve_triangular(cholesky, residuals, upper=False)
-    half_log_determinant = cholesky.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    log_likelihood = -whitened.square().sum((-2, -1)) / 2 - (ways - 1) * half_log_determinant
-    weights = log_likelihood.softmax(0)[..., None, None]
-    solved = weights * torch.linalg.solve_triangular(cholesky.mT, whitened, upper=True)
-    duals = torch.stack([(transferred_variance * solved).sum(0), (direct_variance * solved).sum(0)])
-    return duals, BIAS_VARIANCE * solved.sum((0, 2)), (weights * prior).sum(0).flatten()
+    targets = one_hot(labels, ways, torch.float64) - 1 / ways
+
+    @lru_cache(maxsize=1)
+    def cholesky_factor(transferred_variance: float, direct_share: float) -> Tensor:
+        cholesky_factor.cache_clear()  # frees the last one before this one is made
+        covariance = gram[kernel_index].mul_(RESIDUAL_VARIANCE * direct_share)
+        covariance.baddbmm_(transferred, transferred.mT, alpha=transferred_variance)
+        covariance.add_(BIAS_VARIANCE).mul_(used).mul_(used.mT)
+        noise = RESIDUAL_VARIANCE * (1 - direct_share) + LEAST_NOISE
+        covariance.diagonal(dim1=1, dim2=2).add_(noise * used[..., 0] + 1 - used[..., 0])
+        return torch.linalg.cholesky(covariance)
+
+    def solve(hypothesis: Hypothesis) -> tuple[Tensor, Tensor]:
+        """The dual coefficients (B, n, ways), and the log marginal likelihood (B,)."""
+        cholesky = cholesky_factor(hypothesis.transferred, hypothesis.direct)
+        residuals = targets - hypothesis.prior * transferred if hypothesis.prior else targets
+        residuals = ways**0.5 * residuals * used  # each of ways - 1 directions has the variance 1
+        whitened = torch.linalg.solve_triangular(cholesky, residuals, upper=False)
+        half_log_determinant = cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
+        log_likelihood = -whitened.square().sum((1, 2)) / 2 - (ways - 1) * half_log_determinant
+        return torch.linalg.solve_triangular(cholesky.mT, whitened, upper=True), log_likelihood
+
+    hypotheses = sorted(hypotheses, key=lambda each: (each.transferred, each.direct))
+    solved, log_likelihoods = map(torch.stack, zip(*map(solve, hypotheses), strict=True))
+    weights = log_likelihoods.softmax(0)
+    settings = [[h.transferred, RESIDUAL_VARIANCE * h.direct, BIAS_VARIANCE] for h in hypotheses]
+    duals = torch.einsum("hb,hv,hbnc->bnvc", weights, weights.new_tensor(settings), solved)
+    priors = weights.new_tensor([hypothesis.prior for hypothesis in hypotheses]) @ weights
+    return duals[:, :, :2], duals[:, :, 2].sum(1), priors

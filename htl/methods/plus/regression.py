@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.runtime.devices import uniform
+from htl.runtime.devices import block_budget, spans, uniform
 from htl.sparse import Matrix, inner_products, reciprocal, squared_norms, take
 
 MOST_LANDMARKS = 2048
 """The kernel is exact up to this many instances. Its decomposition costs their number cubed."""
+MOST_COMPONENT_ENTRIES = 2**26 + 2**25
+"""A long bridge gets as few as half the landmarks, to keep its components to this many numbers."""
 RIDGES = [10 ** (power / 2) for power in range(-4, 5)]
 """The candidates, 0.01 to 100 times an instance's variance: from interpolation to the mean."""
 USEFUL_CORRELATION = 0.2
@@ -68,8 +70,9 @@ class BridgeRegression:
 
     def __init__(self, instances: Matrix, gaussian: bool, seed: int) -> None:
         count = instances.shape[0]
+        most = min(MOST_LANDMARKS, max(MOST_LANDMARKS // 2, MOST_COMPONENT_ENTRIES // count))
         shuffled = uniform((count,), seed, "landmarks", device=instances.device).argsort()
-        landmarks = take(instances, shuffled[:MOST_LANDMARKS].sort().values)
+        landmarks = take(instances, shuffled[:most].sort().values)
         # The kernel falls to 1/e at half the mean squared distance between instances.
         variance = float(
             squared_norms(landmarks).mean() - inner_products(landmarks, landmarks).mean()
@@ -78,12 +81,21 @@ class BridgeRegression:
         rounding = 10 * torch.finfo(instances.dtype).eps
         values, axes = torch.linalg.eigh(self.kernel(landmarks).double())
         to_features = axes * reciprocal(values * (values > rounding * values[-1])).sqrt()
-        similarities = self.kernel(instances).double()
-        self._mean = similarities.mean(0, keepdim=True)
-        features = (similarities - self._mean) @ to_features
-        values, axes = torch.linalg.eigh(features.T @ features)
-        self._eigenvalues, axes = values.flip(0).clamp_min(0), axes.flip(1)
-        self._basis, self._components = to_features @ axes, features @ axes
+        # The similarities become the components in place, and only a block is ever in float64.
+        self._blocks = list(spans(count, len(values), block_budget(instances.device)))
+        self._components = values.new_empty(count, len(values), dtype=instances.dtype)
+        indices, blocks = torch.arange(count, device=instances.device), self._blocks
+        for block in blocks:
+            self._components[block] = self.kernel(take(instances, indices[block]))
+        sums = [self._components[block].sum(0, True, dtype=torch.float64) for block in blocks]
+        self._mean, scatter = torch.stack(sums).sum(0) / count, torch.zeros_like(axes)
+        for block in blocks:
+            centred = self._components[block] - self._mean
+            scatter.addmm_(centred.T, centred)
+        values, axes = torch.linalg.eigh(to_features.T @ scatter @ to_features)
+        self._eigenvalues, self._basis = values.flip(0).clamp_min(0), to_features @ axes.flip(1)
+        for block in blocks:
+            self._components[block] = (self._components[block] - self._mean) @ self._basis
         self._variance = max(float(self._eigenvalues.sum()) / count, 1e-12)
 
     def choose_ridge(self, targets: Tensor) -> float:
@@ -95,19 +107,24 @@ class BridgeRegression:
     def fit(self, targets: Tensor, ridge: float) -> tuple[Readout, Tensor]:
         """For targets (tasks, l, k): the predictor, and its leave-one-out predictions of them."""
         mean, inverse = targets.double().mean(1, keepdim=True), 1 / (self._eigenvalues + ridge)
-        centred = targets - mean
-        coefficients = (centred.mT @ self._components) * inverse
-        leverages = (self._components.square() @ inverse + 1 / len(self._components))[:, None]
-        residuals = centred - (coefficients @ self._components.T).mT
-        held_out = targets - residuals * reciprocal(1 - leverages)
+        centred, components = targets - mean, self._components
+        coefficients = inverse * sum(
+            centred[:, b].mT @ components[b].double() for b in self._blocks
+        )
+        held_out = torch.empty_like(centred)
+        for block in self._blocks:
+            rows = components[block].double()
+            leverages = (rows.square() @ inverse + 1 / len(components))[:, None]
+            residuals = centred[:, block] - (coefficients @ rows.T).mT
+            held_out[:, block] = targets[:, block] - residuals * reciprocal(1 - leverages)
         weights, dtype = (coefficients @ self._basis.T).mT, self.kernel.landmarks.dtype
         offsets = mean - self._mean @ weights
         return Readout(self.kernel, weights.to(dtype), offsets.to(dtype)), held_out
 
     def whitened(self, ridge: float, count: int) -> Tensor:
         """(l, count): the leading kernel components, each over the root of eigenvalue + ridge."""
-        whitened = self._components[:, :count] * (self._eigenvalues[:count] + ridge).rsqrt()
-        return whitened.to(self.kernel.landmarks.dtype)
+        scales = (self._eigenvalues[:count] + ridge).rsqrt()
+        return self._components[:, :count] * scales.to(self._components.dtype)
 
 
 def trust(predicted: Tensor, actual: Tensor) -> Tensor:

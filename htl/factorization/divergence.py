@@ -1,0 +1,70 @@
+"""Telling a fit that has run off from one that has converged, while its numbers are finite."""
+
+import math
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from htl.factorization.entrywise import RelationLoss
+from htl.factorization.objective import Factorization
+from htl.factorization.relations import Relation
+from htl.runtime.errors import InputError
+
+_MOST_GROWTH = 1e6
+"""How many times the size of the data and of the starting objective a term may reach."""
+_RAY = (1e2, 1e4)
+"""What `_is_unbounded` scales two factors by. No useful minimum lies so far from a fit's point."""
+
+
+def check_divergence(
+    model: Factorization, terms: Mapping[str, Tensor], means: Mapping[str, float], start: float
+) -> None:
+    """Raise `InputError`, naming the term, if one is not finite, has exploded or has no minimum.
+
+    Args:
+        model: The factorization as it is now.
+        terms: Its terms by name, each (tasks,).
+        means: The logged values, which include the terms' means over the tasks.
+        start: The sum of the absolute means of the terms at the start.
+    """
+    for name, value in means.items():
+        if not math.isfinite(value):
+            raise InputError(f"the factorization diverged: {name} is {value}")
+    for relation in model.relations:
+        name = f"loss_{relation.name}"
+        if not relation.is_quadratic and _is_unbounded(model, relation, terms[name]):
+            raise InputError(
+                f"the factorization diverged: {name} is {means[name]:.3g} and falls without bound; "
+                f"{type(relation.loss).__name__} needs a minimum"
+            )
+    largest = max(terms, key=lambda name: abs(means[name]))
+    if (size := abs(means[largest]) / _MOST_GROWTH) > start:
+        data = sum(float(relation.operator.squared_norm.max()) for relation in model.relations)
+        if size > start + data:
+            raise InputError(f"the factorization diverged: {largest} is {means[largest]:.3g}")
+
+
+def _is_unbounded(model: Factorization, relation: Relation, value: Tensor) -> bool:
+    """Whether a negative loss outruns the penalties as both of its factors are scaled up."""
+    if not (value < 0).any():
+        return False
+    names = relation.rows, relation.columns
+
+    def objective(scale: float) -> Tensor:
+        def entries(name: str) -> Tensor:
+            return model.entries(name) * (scale if name in names and name in model.updated else 1)
+
+        rows, columns = map(entries, names)
+        total = relation.weight * RelationLoss(relation, relation.operator.entries, True, columns)(
+            rows
+        )
+        for name in set(names) & set(model.updated):
+            total += model.options[name].penalty * entries(name).double().square().sum((1, 2))
+        return sum(
+            (each.value(entries) for each in model.regularizers if each.factor in names), total
+        )
+
+    near, far = _RAY
+    at_near = objective(near)
+    falls = at_near < near * value.clamp_max(0) / 2
+    return bool(falls.any() and (falls & (objective(far) <= far / near * at_near / 2)).any())
