@@ -13,6 +13,7 @@ from htl.features import build_problem
 from htl.runtime.cache import Cache
 
 from helpers import SMALL, SMALL_OVERRIDES
+from simulated_cuda import simulated_cuda  # noqa: F401
 
 
 def pytest_runtest_setup(item):

@@ -1,55 +1,21 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 from textwrap import dedent
 
 import pytest
 import torch
 
 from htl import InputError, Protocol, evaluate
-from htl.data import Photos, Texts
+from htl.data import Photos
 from htl.features import build_problem
 from htl.methods import HTLIC
 from htl.runtime.cache import Cache
 from htl.runtime.devices import choose_device
-from htl.sparse import dense
 
-from helpers import METHODS, SMALL, small_problem, write_texts
+from helpers import small_problem
 
-EVERY_METHOD = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
-LAYOUTS = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 PROTOCOL = Protocol(repeats=4)
-
-
-@contextmanager
-def stray_tensors_fail():
-    """A tensor that is made without a device holds no data, and spoils what it touches."""
-    torch.set_default_device("meta")
-    try:
-        yield
-    finally:
-        torch.set_default_device(None)
-
-
-@EVERY_METHOD
-@LAYOUTS
-def test_methods_make_no_tensor_off_the_device(method, sparse):
-    expected = evaluate(method, *small_problem(sparse=sparse), PROTOCOL)
-    inputs = small_problem(sparse=sparse)
-    with stray_tensors_fail():
-        result = evaluate(method, *inputs, PROTOCOL)
-    assert torch.equal(result.accuracies, expected.accuracies)
-
-
-def test_features_make_no_tensor_off_the_device(toy, toy_folder, tmp_path):
-    texts = Texts(root=write_texts(tmp_path), target_language="german").read({"bridge", "source"})
-    with stray_tensors_fail():
-        settings = {"images": SMALL, "device": "cpu", "cache": Cache(tmp_path)}
-        photos, _ = build_problem(Photos(root=toy_folder).read(), **settings)
-        documents, _ = build_problem(texts, **settings)
-    assert torch.equal(photos.target, toy[0].target)
-    assert dense(documents.bridge.target).sum() == 4
 
 
 def test_a_fit_leaves_nothing_behind(tmp_path, monkeypatch, capfd):
@@ -81,28 +47,6 @@ def test_cuda_without_a_device_is_refused(monkeypatch):
     assert choose_device("auto").type == "cpu"
     with pytest.raises(InputError, match="no CUDA device"):
         choose_device("cuda")
-
-
-@pytest.mark.gpu
-@EVERY_METHOD
-@LAYOUTS
-@pytest.mark.parametrize("ways", [2, "all"])
-def test_cuda_gives_the_cpus_accuracies(method, sparse, ways):
-    protocol = Protocol(repeats=4, ways=ways)
-    on_cpu, on_cuda = (
-        evaluate(method, *small_problem(sparse=sparse, device=device), protocol).accuracies
-        for device in ("cpu", "cuda")
-    )
-    assert on_cuda.is_cuda
-    torch.testing.assert_close(on_cuda.cpu(), on_cpu)
-
-
-@pytest.mark.gpu
-def test_cuda_gives_the_cpus_histograms(toy_folder):
-    photos = Photos(root=toy_folder).read().target
-    codebook = SMALL.codebook(photos, torch.device("cpu"))
-    on_cpu, on_cuda = SMALL.histograms(photos, codebook), SMALL.histograms(photos, codebook.cuda())
-    assert (on_cuda.cpu() - on_cpu).abs().sum() < 1e-3 * on_cpu.sum()
 
 
 @pytest.mark.gpu
