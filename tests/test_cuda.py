@@ -37,6 +37,7 @@ from htl.factorization import (
     TorchOptimizer,
     fold_in,
     make_cmf,
+    starts,
     train,
 )
 from htl.features import Backbone, VisualWords, build_problem
@@ -133,8 +134,6 @@ SOLVERS = {
 REFUSED = {("exact", name) for name in LOSSES if name != "squared"} | {("cg", "poisson-identity")}
 MATRIX, SIDE = counts(25, 9).sign().float(), counts(7, 9, seed=1).sign().float()
 GRAPH = (SIDE.T @ SIDE).fill_diagonal_(0)
-NONNEGATIVE_SHARE = 0.05
-"""Rounding alone can move the first objectives of a non-negative fit by over a hundredth."""
 REGULARIZERS = {
     "l1": lambda: FactorOptions(regularizers=[L1(0.1)]),
     "l2": lambda: FactorOptions(regularizers=[L2(0.1)]),
@@ -165,8 +164,7 @@ def devices_of(module):
     ("solver", "loss"), [(s, loss) for s in SOLVERS for loss in LOSSES if (s, loss) not in REFUSED]
 )
 def test_every_loss_with_every_solver(solver, loss, cuda):
-    share = NONNEGATIVE_SHARE if loss == "poisson-identity" else 0.01
-    assert_same_on_both(lambda device: fitted(device, solver, LOSSES[loss]).objective, cuda, share)
+    assert_same_on_both(lambda device: fitted(device, solver, LOSSES[loss]).objective, cuda, 0.01)
 
 
 @pytest.mark.parametrize("name", REGULARIZERS)
@@ -174,7 +172,14 @@ def test_every_regularizer(name, cuda):
     def objective(device):
         return fitted(device, "prox", factors={"V": REGULARIZERS[name]()}).objective
 
-    assert_same_on_both(objective, cuda, NONNEGATIVE_SHARE if name == "nonnegative" else 0.01)
+    assert_same_on_both(objective, cuda, 0.01)
+
+
+def test_a_fit_does_not_depend_on_the_signs_that_a_device_gives_eigenvectors(cuda, monkeypatch):
+    factors, real = {"V": FactorOptions(nonnegative=True)}, starts.top_eigenvectors
+    expected = fitted(CPU, "prox", factors=factors).objective
+    monkeypatch.setattr(starts, "top_eigenvectors", lambda *args, **kwargs: -real(*args, **kwargs))
+    assert_agree(fitted(cuda(), "prox", factors=factors).objective, expected, 0.01)
 
 
 @LAYOUTS
