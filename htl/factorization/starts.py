@@ -51,6 +51,8 @@ def spectral_start(model: Factorization) -> None:
         return total
 
     axes = top_eigenvectors(operator, like.shape[1], model.rank, iterations=4, like=like)
+    # An eigenvector's sign differs between devices, and matters to a non-negative factor.
+    axes = axes * torch.where(axes.sum(1, keepdim=True) < 0, -1, 1)
     # First each other factor is M @ axes, whose columns have the squared norms e.
     squared_norms = {}
     for relation in relations:
