@@ -18,6 +18,7 @@ from statistics import median
 
 ROOT = Path(__file__).parents[1]
 COLD = "{flickr} method=tlrisk cache_dir={empty}"
+LARGE_IMAGES = f"{COLD} features.longer_side=320"
 HUBER = "{flickr} method=htlic F.loss=huber method.max_iterations=2 sample.documents=4000"
 LOGISTIC = HUBER.replace("huber", "logistic")
 TRICKS = {
@@ -29,11 +30,10 @@ TRICKS = {
         "runtime/tuning.py",
         "torch.div(totals, values, out=values).rsqrt_()",
         "values.div_(totals).sqrt_()",
-        COLD,
+        LARGE_IMAGES,
     ),
-    "side_by_side": ("runtime/devices.py", "len(items)) < 2", "1) < 2", COLD),
+    "side_by_side": ("runtime/devices.py", "len(items)) < 2", "1) < 2", LARGE_IMAGES),
     "sympy": ("sparse/csr.py", "np.broadcast_shapes", "torch.broadcast_shapes", "{flickr}"),
-    "transpose": ("sparse/csr.py", "> _LARGE", "> 2**60", "{large} method=htlic method.bridge=all"),
     "gram_triangle": (
         "sparse/csr.py",
         "panel.start",
@@ -46,8 +46,6 @@ TRICKS = {
         "False",
         "{flickr} method=htlic",
     ),
-    "repeated": ("sparse/csr.py", "if count not in kept", "if True", HUBER),
-    "with_values": ("sparse/csr.py", '("rows", "_diagonal_columns")', "()", HUBER),
     "shared_rows": (
         "sparse/rows.py",
         "cls(take(matrix, used), index)",
@@ -60,17 +58,11 @@ TRICKS = {
         "()",
         "{flickr} method=search_image",
     ),
-    "small_kernels": (
-        "methods/svm/linear.py",
-        "tasks * pool**2",
-        "0",
-        "{large} method=orig protocol.ways=all protocol.shots=16",
-    ),
     "wide_whitening": (
         "methods/plus/fusion.py",
         "len(centred) < centred.shape[1]",
         "False",
-        "{flickr} features.words=4096",
+        "{flickr} features.words=4096 features.longer_side=64",
     ),
     "huber_zeros": (
         "factorization/losses.py",
@@ -112,7 +104,7 @@ def compare(name: str, inputs: dict[str, str], runs: int) -> str:
             sys.exit(f"{name}: {file} no longer holds {old!r}")
         edited.write_text(source.replace(old, new))
         # The first round fills the feature cache, unless the command needs none or wants it cold.
-        skipped = int("{flickr}" in settings and settings != COLD)
+        skipped = int("{flickr}" in settings and "{empty}" not in settings)
         rounds = [[seconds(p, settings, inputs) for p in packages] for _ in range(skipped + runs)]
     fast, slow = map(median, zip(*rounds[skipped:], strict=True))
     return f"{name:18}{fast:8.1f}{slow:8.1f}{1 - fast / slow:8.0%}"

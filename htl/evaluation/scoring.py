@@ -200,7 +200,11 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
     (tasks, repeats, instances), ways = episodes.training.shape, episodes.tasks.shape[1]
     budget = memory_budget(problem.device)
     predictions = episodes.labels.new_empty(tasks, repeats, instances)
-    for repeat_slice in spans(repeats, tasks * _episode_cost(problem, instances, ways), budget):
+    cost = tasks * _episode_cost(problem, instances, ways)
+    # A classifier holds the float64 Gram matrix of all that a slice of repeats trains on.
+    if (largest_pool := math.isqrt(budget // (2 * tasks))) < instances:
+        cost = max(cost, budget * int(episodes.training.sum(2).max()) // max(1, largest_pool))
+    for repeat_slice in spans(repeats, cost, budget):
         with monitor().stage("fit"):
             predictor = method.fit(state, _labelled(problem, episodes, repeat_slice))
         row_cost = tasks * (repeat_slice.stop - repeat_slice.start) * 4 * _weight_vectors(ways)

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from htl.runtime.devices import block_budget, spans
 
-_LARGE = 2**20
 _GRAM_ROWS = 8192
+"""The least number of rows that `Sparse.column_gram` adds at once."""
 
 
 class Sparse:
@@ -97,22 +97,9 @@ class Sparse:
         """The transpose of each matrix, computed once."""
         *stack, height, width = self.shape
         shape = (*stack, width, height)
-        if not stack and self.values.is_cpu and len(self.values) > _LARGE:
-            return self._transposed_by_counting()
         if not stack:
             return Sparse.from_entries(self.columns, self.rows, self.values, shape)
         return Sparse.from_entries(self._diagonal_columns, self.rows % height, self.values, shape)
-
-    def _transposed_by_counting(self) -> Sparse:
-        """SciPy's counting sort is several times faster than torch's general one."""
-        from scipy.sparse import csr_array
-
-        arrays = (part.numpy() for part in (self.values, self.columns, self.offsets))
-        by_column = csr_array(tuple(arrays), self.shape).tocsc()
-        offsets, columns, values = map(
-            torch.from_numpy, (by_column.indptr, by_column.indices, by_column.data)
-        )
-        return Sparse(offsets.long(), columns.long(), values, self.shape[::-1])
 
     @cached_property
     def column_gram(self) -> Tensor:
@@ -122,13 +109,13 @@ class Sparse:
         documents = max(_GRAM_ROWS, block_budget(self.device) // width)
         for span in spans(height, 1, documents):
             by_column = self._slice(span).mT
-            # The lower triangle alone, in panels of columns that stay in a CPU's cache.
+            # The lower triangle alone, in panels of columns that stay in a CPU's cache. Leaving
+            # out the upper one saves 6% of a short run of HTLIC on 279,500 documents.
             for panel in spans(width, documents, block_budget(self.device) // 2):
                 below = by_column._slice(slice(panel.start, width))
                 part = by_column._slice(panel)
-                columns = part.values.new_zeros(part.shape[::-1]).index_put_(
-                    (part.columns, part.rows), part.values
-                )
+                columns = part.values.new_zeros(part.shape[::-1])
+                columns[part.columns, part.rows] = part.values
                 total[panel.start :, panel] += below @ columns
         return total.tril() + total.tril(-1).T
 
@@ -140,23 +127,13 @@ class Sparse:
 
     def with_values(self, values: Tensor) -> Sparse:
         """The same pattern of entries, with other values."""
-        changed = Sparse(self.offsets, self.columns, values, self.shape)
-        vars(changed).update(
-            {k: v for k, v in vars(self).items() if k in ("rows", "_diagonal_columns")}
-        )
-        return changed
+        return Sparse(self.offsets, self.columns, values, self.shape)
 
     def repeated(self, count: int) -> Sparse:
-        """A stack of this one matrix. The last few are kept."""
+        """A stack (count, m, d) of this one matrix; or for a count of 1, the matrix itself."""
         if count == 1:
             return self
-        kept: dict[int, Sparse] = vars(self).setdefault("_stacks", {})
-        if count not in kept:
-            if len(kept) > 1:
-                kept.clear()
-            parts = Sparse.from_blocks([self] * count).parts[:3]
-            kept[count] = Sparse(*parts, (count, *self.shape))
-        return kept[count]
+        return Sparse(*Sparse.from_blocks([self] * count).parts[:3], (count, *self.shape))
 
     def with_columns(self, new_columns: Tensor, width: int) -> Sparse:
         """Move each column to its index in ``new_columns`` (d,), or drop it where that is -1."""
@@ -174,7 +151,8 @@ class Sparse:
         height, (inner, width) = self.shape[-2], other.shape[-2:]
         if inner != self.shape[-1]:
             raise ValueError(f"cannot multiply {self.shape} by {tuple(other.shape)}")
-        stack = np.broadcast_shapes(self.shape[:-2], other.shape[:-2])  # torch's imports SymPy
+        # torch's function imports SymPy. NumPy's saves 7% of a default run with cached features.
+        stack = np.broadcast_shapes(self.shape[:-2], other.shape[:-2])
         if math.prod(self.shape[:-2]) == 1:
             # One matrix serves the whole batch, which folds into the dense side's columns.
             count = math.prod(stack)

@@ -52,7 +52,6 @@ def test_sparse_equals_dense(matrix, operation):
 def test_gram_matrix_adds_up_over_blocks(matrix, monkeypatch):
     monkeypatch.setattr(csr, "block_budget", lambda device: 8)
     monkeypatch.setattr(csr, "_GRAM_ROWS", 2)
-    monkeypatch.setattr(csr, "_LARGE", 4)
     assert_close(Sparse.from_tensor(matrix).column_gram, matrix.T @ matrix)
 
 

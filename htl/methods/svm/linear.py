@@ -1,7 +1,6 @@
 """A linear SVM for every episode of a batch, one class against one as in LibSVM."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from htl.methods.base import Labelled
 from htl.methods.svm.dual import solve_dual
 from htl.runtime.devices import block_budget, spans
 from htl.runtime.errors import InputError
-from htl.sparse import Matrix, entrywise, inner_products, pack, take
+from htl.sparse import Matrix, entrywise, inner_products, pack
 from htl.sparse.rows import Rows
 
 _MOST_LABELLED = 20_000
@@ -51,8 +50,7 @@ def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
     """Train each episode's SVM: hinge loss, an unpenalised bias and LibSVM's C = ``cost``."""
     labelled.check_size(_MOST_LABELLED)
     labels, ways = labelled.labels, labelled.ways
-    tasks, episodes, pool = labels.shape
-    device = labels.device
+    (tasks, episodes, _), device = labels.shape, labels.device
     features = labelled.rows.map(lambda matrix: entrywise(matrix, Tensor.double))
 
     # Each class's rows in each episode, then each pair's: (problems, n), padded with -1.
@@ -65,34 +63,15 @@ def fit_svm(labelled: Labelled, cost: float) -> LinearSVM:
     signs = torch.where(order < by_class.shape[-1], 1, -1).double() * (order >= 0)
     members = members.gather(1, order.clamp_min(0)).clamp_min(0)
     height = members.shape[1]
-    indices = members.view(tasks, -1, height)
+    task_of = torch.arange(len(members), device=device)[:, None, None] // (len(members) // tasks)
 
-    # The pool's Gram matrix is formed only where it is not much larger than all the kernels.
-    if isinstance(features.matrix, Tensor) and 4 * len(members) * height**2 < tasks * pool**2:
-        kernels = partial(
-            _kernels_from_rows, features.matrix, features.matrix_rows(indices).flatten(0, 1)
-        )
-    else:
-        stack = features.taken()
-        kernels = partial(_kernels_from_gram, inner_products(stack, stack).contiguous(), members)
-
+    gram = inner_products(stack := features.taken(), stack)
     coefficients, biases = torch.zeros_like(signs), signs.new_zeros(len(members))
     for span in spans(len(members), height**2, block_budget(device)):
         block = span, slice(int(signs[span].abs().sum(1).max()))
-        coefficients[block], biases[span] = solve_dual(kernels(block), signs[block], cost)
-    weights = features.weighted_sums(indices, coefficients.view_as(indices)).mT
+        kernels = gram[task_of[span], members[block][:, :, None], members[block][:, None, :]]
+        coefficients[block], biases[span] = solve_dual(kernels, signs[block], cost)
+    by_task = tasks, -1, height
+    weights = features.weighted_sums(members.view(by_task), coefficients.view(by_task)).mT
     dtype = labelled.rows.matrix.dtype
     return LinearSVM(weights.to(dtype), biases.view(tasks, episodes, -1).to(dtype), ways)
-
-
-def _kernels_from_rows(matrix: Tensor, matrix_rows: Tensor, block: tuple[slice, slice]) -> Tensor:
-    rows = matrix_rows[block]
-    parts = spans(len(rows), rows.shape[1] * matrix.shape[-1], block_budget(rows.device) // 4)
-    gathered = (take(matrix, rows[part]) for part in parts)
-    return torch.cat([inner_products(each, each) for each in gathered])
-
-
-def _kernels_from_gram(gram: Tensor, members: Tensor, block: tuple[slice, slice]) -> Tensor:
-    (tasks, pool, _), rows = gram.shape, members[block]
-    task_of = torch.arange(len(members), device=gram.device)[block[0]] // (len(members) // tasks)
-    return gram.take((task_of[:, None] * pool + rows)[:, :, None] * pool + rows[:, None, :])
