@@ -86,7 +86,7 @@ def side_by_side(
 def _use_one_core() -> None:
     """Keep torch to one core in this thread.
 
-    ``torch.set_num_threads`` would reach other threads too, and breaks MKL's batched LU in the process.
+    ``torch.set_num_threads`` would reach other threads too, and breaks MKL's batched LU.
     """
     torch.get_num_threads()  # torch sets a new thread's count on first use
     _openmp().limit(limits=1)
