@@ -60,7 +60,7 @@ TRICKS = {
     ),
     "wide_whitening": (
         "methods/plus/fusion.py",
-        "len(centred) < centred.shape[1]",
+        "len(instances) < instances.shape[1]",
         "False",
         "{flickr} features.words=4096 features.longer_side=64",
     ),

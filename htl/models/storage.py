@@ -59,6 +59,7 @@ _KINDS: dict[str, Any] = {
     "projection": encoding.Projection,
     "readout": regression.Readout,
     "sparse": Sparse,
+    "support_vector_svm": linear.SupportVectorSVM,
     "text_features": weighting.TextFeatures,
     "text_featurizer": vocabulary.TextFeaturizer,
     "topic_mixtures": aplsa.TopicMixtures,

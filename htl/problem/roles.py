@@ -37,7 +37,7 @@ def scale(rows: Matrix, scaling: Scaling) -> Matrix:
     ``none`` leaves them as they are.
     """
     if scaling == "sqrt":
-        return entrywise(distributions(rows), torch.sqrt)
+        return entrywise(distributions(rows), Tensor.sqrt_)
     return unit_rows(rows) if scaling == "unit" else rows
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.runtime.devices import uniform
+from htl.runtime.devices import block_budget, uniform
 from htl.sparse.operations import Matrix
 
 
@@ -16,6 +16,18 @@ def cross_moment(left: Tensor, right: Tensor) -> Tensor:
     """``left.mT @ right`` in float64, for small matrices that later enter a difference."""
     left64 = left.double()
     return left64.mT @ (left64 if right is left else right.double())
+
+
+def scatter_matrix(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean (1, d) of rows (n, d), and their centred ``rows.T @ rows``, in float64 by blocks."""
+    blocks = rows.split(max(1, block_budget(rows.device) // rows.shape[1]))
+    mean = torch.stack([block.sum(0, True, dtype=torch.float64) for block in blocks]).sum(0) / len(
+        rows
+    )
+    scatter = mean.new_zeros(rows.shape[1], rows.shape[1])
+    for block in blocks:
+        scatter.addmm_((deviations := block - mean).T, deviations)
+    return mean, scatter
 
 
 def _orthonormal(vectors: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ import torch
 
 from htl import Protocol, evaluate
 from htl.evaluation import predict, scoring
+from htl.methods import Orig
+from htl.runtime.monitor import Monitor
 
 from helpers import METHODS, small_problem
 
@@ -42,3 +44,23 @@ def test_accuracy_counts_only_the_tested_instances(monkeypatch):
     result = evaluate(METHODS["orig"], *small_problem(), Protocol(shots=3, repeats=1))
     assert result.tasks[0] == ("a", "b")
     assert result.accuracies[0, 0] == 9 / 21
+
+
+def test_one_answer_for_all_tested_instances_is_noticed(monkeypatch):
+    monkeypatch.setattr(
+        scoring, "predict", lambda *a: torch.where(a[2].training, a[2].labels[:, None], 1)
+    )
+    listener, measures = Monitor(), {}
+    listener.measure = measures.__setitem__
+    with listener.listening():
+        evaluate(METHODS["orig"], *small_problem(), Protocol(repeats=2))
+    assert measures["one_answer_share"].tolist() == [1] * 6
+
+
+def test_a_large_pool_is_cut_by_repeats(monkeypatch):
+    pools, method = [], Orig()
+    monkeypatch.setattr(scoring, "memory_budget", lambda device: 2 * 30**2)
+    monkeypatch.setattr(scoring, "_episode_cost", lambda *arguments: 1)
+    method.fit = lambda s, labelled: pools.append(labelled.rows.height) or Orig().fit(s, labelled)
+    evaluate(method, *small_problem(), Protocol(ways="all", shots=3, repeats=20))
+    assert 12 < max(pools) <= 30

@@ -15,7 +15,7 @@ from htl.methods.plus.regression import Readout
 from htl.problem import Scaling, scale
 from htl.runtime.devices import block_budget, spans
 from htl.sparse import Matrix, entrywise, inner_products, pack, reciprocal, unit_rows
-from htl.sparse.linalg import cross_moment
+from htl.sparse.linalg import cross_moment, scatter_matrix
 from htl.sparse.rows import Rows
 from htl.translation.selection import one_hot
 
@@ -60,10 +60,11 @@ class Views:
 def whitening(instances: Tensor) -> Readout:
     """Regularised whitening of instances (l, d). It damps directions that all classes share."""
     mean = instances.mean(0)
-    centred = instances - mean
-    is_wide = len(centred) < centred.shape[1]
-    narrow = centred.T if is_wide else centred
-    values, axes = torch.linalg.eigh(cross_moment(narrow, narrow))
+    if is_wide := len(instances) < instances.shape[1]:
+        centred = instances - mean
+        values, axes = torch.linalg.eigh(cross_moment(centred.T, centred.T))
+    else:
+        values, axes = torch.linalg.eigh(scatter_matrix(instances)[1])
     ridge = WHITENING_RIDGE * values.sum() / min(instances.shape)
     gains = (ridge / (values.clamp_min(0) + ridge)).nan_to_num(1).sqrt()
     if is_wide:  # the same up to a rotation; saves 64% of a run with 4,096 visual words
@@ -190,7 +191,7 @@ def _posterior(
         covariance.add_(BIAS_VARIANCE).mul_(used).mul_(used.mT)
         noise = RESIDUAL_VARIANCE * (1 - direct_share) + LEAST_NOISE
         covariance.diagonal(dim1=1, dim2=2).add_(noise * used[..., 0] + 1 - used[..., 0])
-        return torch.linalg.cholesky(covariance)
+        return torch.linalg.cholesky(covariance.mT, out=covariance.mT)
 
     def solve(hypothesis: Hypothesis) -> tuple[Tensor, Tensor]:
         """The dual coefficients (B, n, ways), and the log marginal likelihood (B,)."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.sparse import Matrix, inner_products, reciprocal, squared_norms, take
+from htl.sparse.linalg import scatter_matrix
 
 MOST_LANDMARKS = 2048
 """The kernel is exact up to this many instances. Its decomposition costs their number cubed."""
@@ -87,11 +88,7 @@ class BridgeRegression:
         indices, blocks = torch.arange(count, device=instances.device), self._blocks
         for block in blocks:
             self._components[block] = self.kernel(take(instances, indices[block]))
-        sums = [self._components[block].sum(0, True, dtype=torch.float64) for block in blocks]
-        self._mean, scatter = torch.stack(sums).sum(0) / count, torch.zeros_like(axes)
-        for block in blocks:
-            centred = self._components[block] - self._mean
-            scatter.addmm_(centred.T, centred)
+        self._mean, scatter = scatter_matrix(self._components)
         values, axes = torch.linalg.eigh(to_features.T @ scatter @ to_features)
         self._eigenvalues, self._basis = values.flip(0).clamp_min(0), to_features @ axes.flip(1)
         for block in blocks:

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from htl import Bridge, InputError, Protocol, controls, evaluate
+from htl.evaluation import predict
 from htl.factorization import Huber, Logistic
 from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskPlus
 from htl.methods.aplsa import em_step
@@ -38,6 +39,26 @@ def test_the_gain_comes_from_the_tags(method, toy, ways):
 @pytest.mark.parametrize("shots", [1, 16])
 def test_shuffled_tags_cost_nothing_on_real_photographs(method, flickr, shots):
     assert gain(method, controls.shuffle_tags(flickr[0]), flickr[1], replace(ONE, shots=shots)) > -1
+
+
+@pytest.mark.parametrize(
+    ("method", "data", "classes", "many"),
+    [
+        (TLRiskPlus(), "toy", ("dots", "rings"), 25),
+        (TLRiskPlus(), "flickr", ("dog", "surf"), 60),
+        (HTLICPlus(), "flickr", ("dog", "surf"), 60),
+        (TLRiskPlus(), "news", ("tech", "business"), 167),
+    ],
+)
+def test_more_labels_of_one_class_do_not_erase_the_other(method, data, classes, many, request):
+    problem, labels = request.getfixturevalue(data)
+    task = torch.tensor([[problem.classes.index(name) for name in classes]])
+    episodes = Protocol(shots=3, repeats=2).draw(problem.classes, labels, task)
+    is_common = episodes.labels[0] == 0
+    episodes.training[0, 1] = episodes.training[0, 0] | is_common & (is_common.cumsum(0) <= many)
+    rare = ~is_common & episodes.testing[0, 0]
+    balanced, lopsided = (predict(method, problem, episodes)[0][:, rare] == 1).double().mean(1)
+    assert lopsided >= 0.75 * balanced > 0.4
 
 
 def test_across_languages_a_shuffled_dictionary_is_found_out(news):

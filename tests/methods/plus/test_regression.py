@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 from htl.methods.plus import regression
 from htl.methods.plus.regression import BridgeRegression, trust
+from htl.sparse import linalg
 
 from helpers import counts
 
@@ -47,6 +48,14 @@ def test_the_ridge_follows_the_noise_and_landmarks_approximate(monkeypatch):
     readout, _ = BridgeRegression(x, True, 0).fit(smooth[None], 0.01)
     assert readout.weights.shape[1] == 100
     assert (readout(x)[0] - smooth).abs().mean() < 0.02
+
+
+def test_blocks_of_rows_change_nothing(monkeypatch):
+    whole = BridgeRegression(X, True, 0).fit(Y[None], 0.5)
+    for module in (regression, linalg):
+        monkeypatch.setattr(module, "block_budget", lambda device: 130)
+    in_blocks = BridgeRegression(X, True, 0).fit(Y[None], 0.5)
+    assert_close((in_blocks[0](X), in_blocks[1]), (whole[0](X), whole[1]))
 
 
 def test_trust_needs_evidence_only_where_there_can_be_some():

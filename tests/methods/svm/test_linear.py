@@ -3,16 +3,17 @@ import pytest
 import torch
 from sklearn.svm import SVC
 
-from htl import Protocol
-from htl.methods import HTLIC, Labelled
-from htl.methods.svm import dual
+from htl import Protocol, evaluate, fit_model, load_model
+from htl.data import Photos
+from htl.methods import HTLIC, Labelled, Orig
+from htl.methods.svm import dual, linear
 from htl.methods.svm.dual import solve_dual
 from htl.methods.svm.linear import fit_svm
 from htl.problem import scale
 from htl.sparse import dense, take
 from htl.sparse.rows import Rows
 
-from helpers import counts
+from helpers import SMALL, counts, small_problem
 
 
 def agreement(features, problem, labels, protocol):
@@ -112,3 +113,22 @@ def test_identical_instances_give_the_majority(value):
     features = torch.full((1, 3, 4), value)
     scores = fit_svm(Labelled(Rows(features), torch.tensor([[[0, 1, 1]]]), 2), 10).scores(features)
     assert scores[0, 0].tolist() == [[-1, 1]] * 3
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("ways", [2, 4])
+def test_support_vectors_give_the_weights_predictions(sparse, ways, monkeypatch):
+    inputs = *small_problem(sparse=sparse, dtype=torch.float32), Protocol(ways=ways, total_shots=9)
+    primal = evaluate(Orig(), *inputs)
+    monkeypatch.setattr(linear, "_MOST_WEIGHTS", 0)
+    monkeypatch.delattr(linear.LinearSVM, "products")
+    assert torch.equal(evaluate(Orig(), *inputs).accuracies, primal.accuracies)
+
+
+def test_a_model_of_support_vectors_is_saved(toy_folder, cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(linear, "_MOST_WEIGHTS", 0)
+    records = Photos(root=toy_folder, cache=cache).read(())
+    fit_model(Orig(), records, images=SMALL, cache=cache).save(tmp_path / "model.pt")
+    model = load_model(tmp_path / "model.pt")
+    assert isinstance(model.predictor.svm, linear.SupportVectorSVM)
+    assert model.predict(records.names[::30]) == list(records.classes)
