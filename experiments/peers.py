@@ -85,11 +85,11 @@ def kmeans(points: NDArray, count: int) -> Any:
 
 def vectorizer(**settings: Any) -> Any:
     import Stemmer
-    import stopwords
+    from bm25s.stopwords import STOPWORDS_EN_PLUS
     from sklearn.feature_extraction.text import CountVectorizer
 
     stem, split = Stemmer.Stemmer("english", 200_000).stemWords, re.compile(r"\w\w+").findall
-    stop = frozenset(stopwords.get_stopwords("english"))
+    stop = frozenset(STOPWORDS_EN_PLUS)
     return CountVectorizer(
         analyzer=lambda text: stem([w for w in split(text.lower()) if w not in stop]), **settings
     )

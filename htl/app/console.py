@@ -1,7 +1,7 @@
 """What a run prints: progress bars, a summary of the data, diagnostics and accuracies."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -80,8 +80,16 @@ def describe_diagnostics(diagnostics: Mapping[str, float]) -> Iterator[str]:
         yield f"In {share:.0%} of the episodes, the method gave every instance the same class."
 
 
-def accuracy_table(evaluations: Mapping[str, Evaluation], protocol: Protocol, device: str) -> str:
-    """Each method's accuracy in percent, and its gain over ``orig`` if that was evaluated too."""
+def accuracy_table(
+    evaluations: Mapping[str, Evaluation],
+    protocol: Protocol,
+    device: str,
+    fitted_on_test: Sequence[str] = (),
+) -> str:
+    """Each method's accuracy in percent, and its gain over ``orig`` if that was evaluated too.
+
+    A last line names what was fitted on test instances, as a model from ``htl-fit`` has none.
+    """
     tasks, repeats = next(iter(evaluations.values())).accuracies.shape
     total = protocol.total_shots
     shots = f"{total} per task" if total else f"{protocol.shots} per class"
@@ -93,4 +101,7 @@ def accuracy_table(evaluations: Mapping[str, Evaluation], protocol: Protocol, de
         lines.append(f"{name:<{width}}  {result.accuracy:8.1%}  {100 * result.accuracy_std:5.1f}")
         if name != "orig" and "orig" in evaluations:
             lines[-1] += f"  {100 * (result.accuracy - evaluations['orig'].accuracy):+8.1f}"
+    if purposes := " and ".join(fitted_on_test):
+        lines.append(f"Test instances were read, without their labels, to fit {purposes}.")
+        lines.append("For the accuracy of a model from htl-fit, set data.test.")
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Assembling a `Problem` from records."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,8 @@ from htl.features import featurizers
 from htl.features.backbones import Backbone
 from htl.features.documents import TextCounter, binary
 from htl.features.visual_words import VisualWords
-from htl.features.weighting import TextFeatures, inverse_document_frequency
+from htl.features.vocabulary import closed_vocabulary, open_vocabulary
+from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer, Counts
 from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
 from htl.runtime.cache import Cache
@@ -33,7 +35,10 @@ def build_problem(
     cache: Cache | None = None,
     summarise: bool = False,
 ) -> tuple[Problem, Tensor]:
-    """Extract the features of every role that was read.
+    """Extract the features of every role that was read, for an evaluation.
+
+    With a fixed test set, they are those of `fit_model`. Without one, any target instance may be
+    tested, and a vocabulary is fitted on them all, as is a codebook if there is no bridge.
 
     Args:
         records: What a data set's ``read`` returned.
@@ -58,13 +63,22 @@ def build_problem(
         >>> problem.target_words, labels.tolist()
         (['ball', 'netz', 'tor'], [0, 1, 1])
     """
-    return Extraction(records, images, text, device, cache).problem(summarise)
+    tests_target = records.training is None
+    return Extraction(records, images, text, device, cache, tests_target).problem(summarise)
+
+
+def target_alone(records: Records[Any]) -> Records[Any] | None:
+    """The records without the other roles, if those shape the target's vocabulary; else None."""
+    if records.target_language is None or records.training is None or not records.keywords:
+        return None
+    return replace(records, keywords=[], source=[], corpus=None, corpora={})
 
 
 class Extraction:
     """The features of one data set, and the featurizer that gives new instances the same ones.
 
-    The arguments are those of `build_problem`.
+    The arguments are those of `build_problem`, and ``tests_target``: whether the training
+    instances are also the ones to classify, as in random episodes.
     """
 
     def __init__(
@@ -74,9 +88,10 @@ class Extraction:
         text: TextFeatures | None,
         device: str | torch.device,
         cache: Cache | None,
+        tests_target: bool = False,
     ) -> None:
         self.records, self.text = records, text or TextFeatures()
-        self.images = images or VisualWords()
+        self.images, self.tests_target = images or VisualWords(), tests_target
         self.device, self.cache = choose_device(device), cache or Cache()
         self._uses_bridge = bool(records.keywords)
         """False if the bridge was not read, or was read only to fit the codebook."""
@@ -135,6 +150,8 @@ class Extraction:
         if self.images.fits_on_images and not bridge:
             note = "Without a bridge, the codebook is fitted on the unlabelled target images."
             monitor().note(note)
+            if self.tests_target:
+                monitor().read_unlabelled("the codebook")
         groups = [target, bridge] if self._uses_bridge else [target]
         return self.images.extract(groups, self._codebook_photos, self.cache, self.device)
 
@@ -145,14 +162,32 @@ class Extraction:
         return self._counter(self.records.target_language).count(training_texts)
 
     @cached_property
+    def _bridge_counts(self) -> tuple[Counts, Counts]:
+        """The word counts of the bridge's target side and of its source side."""
+        records = self.records
+        target_side = self._counter(records.target_language).count(records.bridge_target)
+        return target_side, self._counter(records.source_language).count(records.bridge_source)
+
+    def _vocabulary(self) -> tuple[list[str], Tensor]:
+        """The target's d words and their idf (d,). A fixed test set has no part in them."""
+        records, min_count = self.records, self.text.min_count
+        if self.tests_target:
+            has_idf = self.text.weighting == "tfidf"
+            monitor().read_unlabelled("the vocabulary and idf" if has_idf else "the vocabulary")
+            return closed_vocabulary(self._training_counts, min_count)
+        if not self._uses_bridge:
+            return open_vocabulary(self._training_counts, min_count)
+        if holds_target_instances(records.bridge_kind):
+            texts = records.target[: records.training] + records.bridge_target
+            return open_vocabulary(self._counter(records.target_language).count(texts), min_count)
+        count = self._counter(records.source_language).count
+        source = count(records.source) if records.source else None
+        return open_vocabulary(self._training_counts, min_count, self._bridge_counts, source)
+
+    @cached_property
     def _text_featurizer(self) -> featurizers.TextFeaturizer:
-        """The target's vocabulary and idf, fitted on the training texts."""
-        counts, min_count = self._training_counts, self.text.min_count
-        if not (vocabulary := counts.frequent_words(min_count)):
-            raise InputError(f"no word is in {min_count}+ target documents; lower text.min_count")
-        idf = inverse_document_frequency(counts.reindex(vocabulary))
         analyzer = self._counter(self.records.target_language).analyzer
-        return featurizers.TextFeaturizer(analyzer, self.text, vocabulary, idf)
+        return featurizers.TextFeaturizer(analyzer, self.text, *self._vocabulary())
 
     def _text_features(self) -> Sequence[Matrix]:
         """The target (n, d), followed by the bridge's target side (l, d) if it is used."""
@@ -163,16 +198,17 @@ class Extraction:
         target = featurizer.weigh(counts.reindex(featurizer.vocabulary))
         if not self._uses_bridge:
             return [target]
-        target_side = count(records.bridge_target).reindex(featurizer.vocabulary)
-        source_side = count(records.bridge_source).reindex(featurizer.vocabulary)
-        in_target, in_source = (len(side.columns.unique()) for side in (target_side, source_side))
+        target_side = self._bridge_counts[0]
+        used = set(featurizer.vocabulary).intersection(self._training_counts.words)
+        sides = target_side, count(records.bridge_source)
+        in_target, in_source = (len(used.intersection(side.words)) for side in sides)
         if in_source > 2 * max(in_target, 1) and records.source_language != records.target_language:
             fix = "if its columns are reversed, set data.options.bridge.swap=true (or false)"
             raise InputError(f"the target's words are mostly in the bridge's source column; {fix}")
         if not in_target:
             raise InputError("the target documents share no word with the bridge's target column")
         weigh = featurizer.weigh if holds_target_instances(records.bridge_kind) else binary
-        return [target, weigh(target_side)]
+        return [target, weigh(target_side.reindex(featurizer.vocabulary))]
 
     def _bridge_source(self, counter: TextCounter) -> tuple[list[str], Matrix, Tensor, Tensor]:
         """The h source words, and the `Bridge`'s ``source``, ``matches`` and ``keywords``."""

@@ -49,7 +49,7 @@ class TextCounter:
     device: torch.device
 
     def _cache_key(self, *content: object) -> object:
-        return asdict(self.analyzer), code_version("PyStemmer", "stopwords", "pyarrow"), content
+        return asdict(self.analyzer), code_version("PyStemmer", "pyarrow"), content
 
     def count(self, texts: Sequence[str]) -> Counts:
         """`Analyzer.count`, cached and on the device."""

@@ -12,10 +12,9 @@ from htl.sparse import Sparse, as_sparse, unit_rows
 Weighting = Literal["tfidf", "counts"]
 
 
-def inverse_document_frequency(counts: Sparse) -> Tensor:
-    """The idf (words,) of counts (n, words): 1 + log((1 + n) / (1 + document frequency))."""
-    frequencies = torch.bincount(counts.columns, minlength=counts.shape[1]).to(counts.dtype)
-    return 1 + ((1 + counts.shape[0]) / (1 + frequencies)).log()
+def inverse_document_frequency(frequencies: Tensor, documents: Tensor | int) -> Tensor:
+    """The idf (words,) of words that so many documents hold: 1 + log((1 + n) / (1 + frequency))."""
+    return 1 + ((1 + documents) / (1 + frequencies)).log()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +46,8 @@ class TextFeatures:
         """Turn counts (n, words) into weights. The idf (words,) defaults to that of the counts."""
         if self.weighting == "counts":
             return counts
-        idf = inverse_document_frequency(counts) if idf is None else idf
+        if idf is None:
+            frequencies = torch.bincount(counts.columns, minlength=counts.shape[1])
+            idf = inverse_document_frequency(frequencies.to(counts.dtype), counts.shape[0])
         weights = (1 + counts.values.log()) * idf[counts.columns]
         return as_sparse(unit_rows(counts.with_values(weights)))

@@ -4,20 +4,21 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import Stemmer
-import stopwords
 import torch
 from torch import Tensor
 
-from htl.runtime.errors import InputError
+from htl.features.languages import check_language, special_capitals, stemmed, stop_list
+from htl.features.unspaced import UNSPACED, character_grams
 from htl.sparse import Sparse, as_sparse, take
 
 _BETWEEN_WORDS = r"[^\pL\pM\pN']+"
 """Any run of characters other than letters, accents, digits and apostrophes."""
+_PLAIN_FORMS = {"\N{RIGHT SINGLE QUOTATION MARK}": "'", "\N{SOFT HYPHEN}": ""}
 
 
 @dataclass
@@ -26,6 +27,10 @@ class Counts:
 
     words: list[str]
     matrix: Sparse
+
+    def frequencies(self, vocabulary: Sequence[str]) -> Tensor:
+        """(vocabulary,): the number of texts that hold each of these sorted words."""
+        return torch.bincount(self.reindex(vocabulary).columns, minlength=len(vocabulary))
 
     def frequent_words(self, min_count: int) -> list[str]:
         """The words that occur in at least ``min_count`` texts."""
@@ -40,41 +45,73 @@ class Counts:
 
 @dataclass(frozen=True)
 class Analyzer:
-    """Splits texts into lower-case words and stems them. Numbers and single letters are dropped.
+    """Splits texts into lower-case words and stems them. Numbers and a lone a to z are dropped.
+
+    In a script without spaces, character n-grams are the words, whatever the language. The fields
+    hold every rule, so that a saved model goes on reading texts as it did when it was fitted.
 
     Args:
-        language: A Snowball language, or ``none`` for no stemming and no stop words.
-        stop_words: Whether to remove the language's stop words.
+        language: A language, or ``none`` for no stemming and no stop words.
+        stop_words: The words to remove, or whether to remove the language's.
+        capitals: The capitals that have a special small letter. By default the language's.
+        unspaced: A regular expression for one character of a script without spaces.
+        longest_gram: The most characters of an n-gram.
+        letter_words: Whether a single letter, other than a to z, is a word.
 
     Example:
         >>> Analyzer("english").count(["The dogs were running in 2004"]).words
         ['dog', 'run']
+        >>> Analyzer("none").count(["GPU显卡"]).words
+        ['gpu', '卡', '显', '显卡']
     """
 
     language: str
-    stop_words: bool = True
+    stop_words: bool | Sequence[str] = True
+    capitals: dict[str, str] | None = None
+    unspaced: str = UNSPACED
+    longest_gram: int = 3
+    letter_words: bool = True
 
     def __post_init__(self) -> None:
-        if self.language not in ["none", *Stemmer.algorithms()]:
-            known = ", ".join(Stemmer.algorithms())
-            raise InputError(f"the language {self.language!r} is not none or one of {known}")
+        check_language(self.language)
+        if isinstance(self.stop_words, bool):
+            vars(self)["stop_words"] = list(stop_list(self.language)) if self.stop_words else []
+        if self.capitals is None:
+            vars(self)["capitals"] = special_capitals(self.language)
 
     @cached_property
-    def _stop_list(self) -> frozenset[str]:
-        words = stopwords.safe_get_stopwords(self.language) if self.stop_words else []
-        return frozenset(map(_normalise, words))
+    def _stop_set(self) -> frozenset[str]:
+        return frozenset(self._normalised(cast(Sequence[str], self.stop_words)).to_pylist())
 
     def stop_word_count(self, texts: Sequence[str]) -> int:
         """The number of stop words in the first 2,000 characters of the texts."""
-        return sum(w in self._stop_list for text in texts for w in text[:2000].lower().split())
+        return sum(w in self._stop_set for text in texts for w in text[:2000].lower().split())
+
+    def _normalised(self, tokens: Sequence[str]) -> pa.Array:
+        """The tokens in NFKC form and lower case, with plain apostrophes and no soft hyphens."""
+        plain = "\n".join([unicodedata.normalize("NFKC", token) for token in tokens])
+        for old, new in (_PLAIN_FORMS | (self.capitals or {})).items():
+            plain = plain.replace(old, new)
+        return pa.array(plain.lower().split("\n"), pa.large_string())
 
     def _stems(self, words: list[str]) -> list[str]:
         """Each word's stem, or "" for a word that is dropped."""
-        stop = self._stop_list
-        kept = [w if len(w) > 1 and not w.isnumeric() and w not in stop else "" for w in words]
-        if self.language == "none":
-            return kept
-        return Stemmer.Stemmer(self.language, 0).stemWords(kept)
+        stop, letters = self._stop_set, self.letter_words
+        long = (w if len(w) > 1 or (letters and w > "z" and w.isalpha()) else "" for w in words)
+        return stemmed(self.language, ["" if w in stop or w.isnumeric() else w for w in long])
+
+    def _piece_words(self, pieces: pa.Array) -> tuple[list[str], Sparse]:
+        """The sorted words, and a matrix (pieces, words) of each piece's stem or its n-grams."""
+        is_run = np.array(pc.match_substring_regex(pieces, f"^{self.unspaced}"), dtype=bool)
+        grams, runs = character_grams(pieces.filter(is_run), self.longest_gram)
+        stems = pa.array(self._stems(pieces.filter(~is_run).to_pylist()), pieces.type)
+        found = pa.concat_arrays([stems, grams]).dictionary_encode()
+        owners = np.concatenate([np.flatnonzero(~is_run), np.flatnonzero(is_run)[runs]])
+        order, distinct = np.argsort(owners, kind="stable"), found.dictionary.to_pylist()
+        offsets = _int64(np.searchsorted(owners[order], np.arange(len(pieces) + 1)))
+        columns, words = _int64(found.indices.take(order)), sorted(set(distinct) - {""})
+        matrix = Sparse(offsets, columns, columns, (len(pieces), len(distinct)))
+        return words, matrix.with_columns(_word_indices(distinct, words), len(words))
 
     def count(self, texts: Sequence[str]) -> Counts:
         """Count the stemmed words of each text, on the CPU.
@@ -84,18 +121,15 @@ class Analyzer:
         """
         token_lists = pc.utf8_split_whitespace(pa.array(texts, pa.large_string()))
         tokens = token_lists.flatten().dictionary_encode()
-        distinct = pa.array(map(_normalise, tokens.dictionary.to_pylist()), pa.large_string())
+        distinct = self._normalised(tokens.dictionary.to_pylist())
+        distinct = pc.replace_substring_regex(distinct, f"{self.unspaced}+", r" \0 ")
+        # A token such as "dog,cat" holds several pieces, and an unspaced piece several words.
         piece_lists = pc.split_pattern_regex(distinct, _BETWEEN_WORDS)
         pieces = pc.utf8_trim(piece_lists.flatten(), "'").dictionary_encode()
-        stems = self._stems(pieces.dictionary.to_pylist())
-
-        words = sorted(set(stems) - {""})
-        # A token such as "dog,cat" holds several words, so a matrix maps tokens to words.
-        offsets, indices = _int64(piece_lists.offsets), _int64(pieces.indices)
-        token_words = Sparse(offsets, indices, indices, (len(distinct), len(stems)))
-        token_words = token_words.with_columns(_word_indices(stems, words), len(words))
-        occurrences = as_sparse(take(token_words, _int64(tokens.indices)))
-        rows = torch.repeat_interleave(occurrences.offsets[_int64(token_lists.offsets)].diff())
+        words, piece_words = self._piece_words(pieces.dictionary)
+        token_words = _chained(piece_words, pieces.indices, piece_lists.offsets)
+        occurrences = _chained(token_words, tokens.indices, token_lists.offsets)
+        rows = torch.repeat_interleave(occurrences.offsets.diff())
 
         width = max(1, len(words))
         cells, counts = np.unique((rows * width + occurrences.columns).numpy(), return_counts=True)
@@ -104,10 +138,10 @@ class Analyzer:
         return Counts(words, Sparse(starts, _int64(cells % width), _int64(counts).float(), shape))
 
 
-def _normalise(token: str) -> str:
-    """The token in lower case and NFKC form, with plain apostrophes and no soft hyphens."""
-    plain = unicodedata.normalize("NFKC", token).lower()
-    return plain.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\N{SOFT HYPHEN}", "")
+def _chained(matrix: Sparse, rows: pa.Array, offsets: pa.Array) -> Sparse:
+    """A row for each span of ``rows`` between two offsets, with the entries of all those rows."""
+    taken, shape = as_sparse(take(matrix, _int64(rows))), (len(offsets) - 1, matrix.shape[1])
+    return Sparse(taken.offsets[_int64(offsets)], taken.columns, taken.values, shape)
 
 
 def _int64(values: object) -> Tensor:

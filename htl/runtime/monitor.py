@@ -56,6 +56,9 @@ class Monitor:
         if count:
             self.note(f"Left out {count:,} {what}.")
 
+    def read_unlabelled(self, purpose: str) -> None:
+        """Report that test instances were read, without their labels, to fit ``purpose``."""
+
     def advise(self, text: str) -> None:
         """Give the user a hint that does not belong in the results, such as how to save time."""
 

@@ -17,6 +17,8 @@ from htl.app.run.loading import load_problem
 from htl.app.run.recorder import Recorder
 from htl.data import Records
 from htl.evaluation import Episodes, Evaluation, evaluate
+from htl.features.build import build_problem, target_alone
+from htl.problem import Problem
 from htl.runtime.distributed import ranks
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import Monitor
@@ -49,7 +51,7 @@ def run_experiment(
     if name != "orig" and protocol.has_labels:
         with recorder.stage("orig"), Monitor().listening():
             key = repr(components.baseline), repr(protocol)
-            evaluate_orig = partial(evaluate, components.baseline, full_problem, labels, protocol)
+            evaluate_orig = partial(_baseline, components, records, full_problem, labels)
             evaluations["orig"] = full_problem.derived(key, evaluate_orig)
     validation_accuracy = None
     if validation is not None:
@@ -58,7 +60,9 @@ def run_experiment(
 
     baseline, diagnostics = evaluations.get("orig"), recorder.diagnostics()
     _write_episodes(recorder.folder, result, baseline)
-    table = console.accuracy_table(evaluations, protocol, str(recorder.device))
+    table = console.accuracy_table(
+        evaluations, protocol, str(recorder.device), recorder.fitted_on_test
+    )
     print(*console.describe_diagnostics(diagnostics), "", table, sep="\n")
     print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
     return {
@@ -67,10 +71,20 @@ def run_experiment(
         "orig_accuracy": baseline and baseline.accuracy,
         "validation_accuracy": validation_accuracy,
         "diagnostics": diagnostics,
+        "fitted_on_test_instances": recorder.fitted_on_test,
         "repeats": protocol.repeats,
         "tasks": result.tasks,
         "curves": recorder.kept_curves,
     }
+
+
+def _baseline(
+    components: Components, records: Records[Any], problem: Problem, labels: Tensor
+) -> Evaluation:
+    """Evaluate ``orig`` on the features that it has in a run of its own."""
+    if alone := target_alone(records):
+        problem, _ = build_problem(alone, device=problem.device, **components.feature_options)
+    return evaluate(components.baseline, problem, labels, components.protocol)
 
 
 def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | None) -> None:

@@ -33,6 +33,7 @@ class Recorder(Console):
         seconds: The time spent in each stage.
         notes: The notes so far.
         counts: How many items of each kind were left out.
+        fitted_on_test: What was fitted on test instances, without their labels.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -42,6 +43,7 @@ class Recorder(Console):
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self.counts: Counter[str] = Counter()
+        self.fitted_on_test: list[str] = []
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
         self._calls: Counter[tuple[str, str]] = Counter()
         self._in_stage = False
@@ -85,6 +87,10 @@ class Recorder(Console):
     def left_out(self, what: str, count: int) -> None:
         self.counts[what] += count
         super().left_out(what, count)
+
+    def read_unlabelled(self, purpose: str) -> None:
+        if purpose not in self.fitted_on_test:
+            self.fitted_on_test.append(purpose)
 
     def checkpoint(self) -> Path:
         return self.folder / CHECKPOINTS / f"{self.key}-{self._call_number('checkpoint')}.ckpt"
