@@ -15,7 +15,7 @@ from htl.features import featurizers
 from htl.features.backbones import Backbone
 from htl.features.documents import TextCounter, binary
 from htl.features.visual_words import VisualWords
-from htl.features.vocabulary import closed_vocabulary, open_vocabulary
+from htl.features.vocabulary import TextFeaturizer, closed_vocabulary, open_vocabulary
 from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer, Counts
 from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
@@ -185,9 +185,9 @@ class Extraction:
         return open_vocabulary(self._training_counts, min_count, self._bridge_counts, source)
 
     @cached_property
-    def _text_featurizer(self) -> featurizers.TextFeaturizer:
+    def _text_featurizer(self) -> TextFeaturizer:
         analyzer = self._counter(self.records.target_language).analyzer
-        return featurizers.TextFeaturizer(analyzer, self.text, *self._vocabulary())
+        return TextFeaturizer(analyzer, self.text, *self._vocabulary())
 
     def _text_features(self) -> Sequence[Matrix]:
         """The target (n, d), followed by the bridge's target side (l, d) if it is used."""

@@ -11,6 +11,9 @@ vietnamese""".split()
 _WITH_DOTLESS_I = ("turkish", "azerbaijani", "azeri")
 _WITH_NLTK_LIST = """danish dutch french german italian norwegian portuguese russian spanish swedish
 turkish""".split()
+_CONTENT_WORDS = """estado estados sentid sentida sentidas sentido sentidos siente sintiendo хорошо
+лучше""".split()
+"""NLTK's lists hold these too: Spanish for "state" and "feel", and Russian for "good"."""
 _OLDER_STEMMERS = {"porter": "english", "dutch_porter": "dutch"}
 
 _ENGLISH_STOP_LIST = """a about above after again against all am an and any are aren't as at be
@@ -47,7 +50,8 @@ def stop_list(language: str) -> Sequence[str]:
         return _ENGLISH_STOP_LIST if language == "english" else []
     from bm25s import stopwords
 
-    return getattr(stopwords, f"STOPWORDS_{language.upper()}")
+    listed = getattr(stopwords, f"STOPWORDS_{language.upper()}")
+    return [word for word in listed if word not in _CONTENT_WORDS]
 
 
 def special_capitals(language: str) -> dict[str, str]:

@@ -82,8 +82,8 @@ STOP_LISTS = {
     "norwegian": ("og ikke det", "arbeid liv"),
     "porter": ("the of", "work life"),
     "portuguese": ("de que não", "trabalho vida"),
-    "russian": ("и что это", "жизнь люди человек"),
-    "spanish": ("de que los", "trabajo empleo"),
+    "russian": ("и что не", "жизнь люди человек хорошо"),
+    "spanish": ("de que los", "trabajo empleo estado"),
     "swedish": ("och inte det", "arbete liv"),
     "turkish": ("ve İÇİN çünkü", "iş hayat"),
 }
@@ -136,7 +136,11 @@ def test_a_model_of_format_1_reads_as_it_did(tmp_path, language, stop_words, tex
 )
 def test_sib_200_without_spaces_reaches_70_percent(command, real_data, folder, language):
     root = real_data / "sib200" / folder
-    files = f"data.target={root}/train.tsv", f"data.test={root}/test.tsv"
+    files = (
+        f"data.target={root}/train.tsv",
+        f"data.test={root}/test.tsv",
+        "data.options.target.label=category",
+    )
     settings = f"data.target_language={language}", "method=orig", "protocol.ways=all"
     outcome = command(main, "data=text", *files, *settings, "hydra.run.dir=run")
     assert outcome.code == 0, outcome.err
