@@ -15,7 +15,7 @@ _HEADER_START = b"input,label,score_"
 
 
 def _predictions(options: argparse.Namespace) -> str:
-    """CSV text with each input's name, its predicted label, and its score for each class."""
+    """CSV text with each input's name, label and scores. One without features has only a name."""
     with quick_imports():
         from htl.app.console import Console
         from htl.data.tables import Table
@@ -36,9 +36,10 @@ def _predictions(options: argparse.Namespace) -> str:
     rows = []
     with Console().listening(), redirect_stdout(sys.stderr):
         for names, instances in batches:
-            for name, scores in zip(names, model.scores(instances).tolist(), strict=True):
-                label = model.classes[scores.index(max(scores))]
-                rows.append([name, label, *(float(f"{score:.7g}") for score in scores)])
+            scores = model.scores(instances, names)
+            for name, label, row in zip(names, model.labels(scores), scores.tolist(), strict=True):
+                cells = [None if label is None else float(f"{score:.7g}") for score in row]
+                rows.append([name, label, *cells])
     return csv_text(["input", "label", *(f"score_{label}" for label in model.classes)], rows)
 
 

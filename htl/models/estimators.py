@@ -1,65 +1,51 @@
 """The methods with scikit-learn's conventions, on tensors, arrays and SciPy sparse matrices."""
 
+import warnings
 from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import Tensor
 
 from htl import methods
-from htl.data.arrays import to_matrix
+from htl.data.matrices import to_bridge_target, to_matrix, to_weights
 from htl.data.precomputed import class_indices, default_scaling, label_matches
 from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
 from htl.methods.plus.fusion import Views
+from htl.models.base import AuxiliaryDataEstimator
+from htl.models.columns import Columns
 from htl.models.model import fit_one, in_batches, prepare_one
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source
 from htl.runtime.devices import choose_device
-from htl.runtime.errors import InputError
-from htl.sparse import Matrix, Sparse, dense
+from htl.runtime.errors import InputError, listing
+from htl.sparse import Matrix, dense, row_peaks, value_range
 from htl.sparse.rows import Rows
 
 
 def _labels(name: str, values: Any) -> NDArray[Any]:
     labels = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+    if labels.shape[1:] == (1,):
+        labels = column_or_1d(labels, warn=True)
     if labels.ndim != 1 or (labels != labels).any():
         raise InputError(f"{name} must be one label for each row, without NaN")
-    if labels.dtype.kind == "f" and (labels != labels.round()).any():
+    if labels.dtype.kind == "f" and (np.isinf(labels) | (labels != labels.round())).any():
         raise InputError(f"{name} must be classes, and not continuous values")
     return labels
 
 
-def _column_names(X: Any) -> list[Any]:
-    """The column names of a data frame, and none for an array."""
-    return [] if isinstance(X, Sparse) else list(getattr(X, "columns", ()))
-
-
-class AuxiliaryDataEstimator(BaseEstimator):  # type: ignore[misc]
-    """An estimator whose parameters include large matrices, which may be sparse."""
-
-    def __sklearn_clone__(self) -> Self:
-        """Clones share the matrices: they are never changed, and torch cannot copy a CSR tensor."""
-        settings = self.get_params(deep=False).items()
-        return type(self)(**{k: copy(v) if isinstance(v, dict) else v for k, v in settings})
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
+class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
     """A classifier and transformer that holds a method, as ``method_`` once it is fitted.
 
     It takes the method's settings, and the auxiliary data below. That data is a parameter because
-    it is the same in every fold of a cross-validation, and must not be split with X.
+    it is the same in every fold of a cross-validation, and must not be split with X. The columns of
+    data frames are matched by name.
 
     Args:
         bridge_target: (l, d), the bridge in X's space: HTLIC's Z.
@@ -92,6 +78,16 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
     device: str | torch.device = "auto"
 
     method_class: ClassVar[Any]
+    needs_counts: ClassVar[bool] = False
+    """Whether the method reads features as probabilities."""
+    auxiliary = (
+        "bridge_target",
+        "bridge_source",
+        "bridge_labels",
+        "source",
+        "source_labels",
+        "corpus",
+    )
 
     if TYPE_CHECKING:
 
@@ -102,13 +98,22 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
         super().__init_subclass__(**kwargs)
         if method is not None:
             cls.method_class, cls.__doc__ = method, f"{cls.__doc__}\n\n{Estimator.__doc__}"
+            cls.default_objects = objects = {}
             for setting in fields(method):
+                if setting.default_factory is not MISSING:
+                    objects[setting.name] = setting.default_factory
                 cls.__annotations__[setting.name] = setting.type
-                setattr(cls, setting.name, copy(setting))
+                setattr(cls, setting.name, None if setting.name in objects else setting.default)
             dataclass(cls, kw_only=True, eq=False, repr=False)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # As for MultinomialNB: the shares of two shifted features say little about a blob.
+        tags.input_tags.positive_only = tags.classifier_tags.poor_score = self.needs_counts
+        return tags
+
     def _method(self) -> Method[Any]:
-        settings = {each.name: getattr(self, each.name) for each in fields(self.method_class)}
+        settings = {each.name: self._setting(each.name) for each in fields(self.method_class)}
         if "bridge" in settings and self.bridge_labels is None:
             settings["bridge"] = "all"
         return self.method_class(**settings)
@@ -118,23 +123,32 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
             raise InputError(f"{type(self).__name__} needs the parameter {name}")
         return getattr(self, name)
 
-    def _problem(self, target: Matrix | None, classes: list[Any]) -> Problem:
-        def matrix(name: str) -> Matrix:
-            return to_matrix(name, self._given(name)).to(self.device_)
-
+    def _problem(self, target: Matrix | None, columns: Columns, classes: list[Any]) -> Problem:
         roles, bridge, source, matches = self.method_.roles, None, None, None
+        role_of = {"bridge_source": "bridge", "source": "source", "corpus": "corpus"}
+        words = Columns.of(**{key: getattr(self, key) for key in role_of if role_of[key] in roles})
+
+        def weights(name: str) -> Matrix:
+            return to_weights(name, words.ordered(name, self._given(name))).to(self.device_)
+
+        def bridge_target() -> Matrix:
+            rows = columns.ordered("bridge_target", self._given("bridge_target"))
+            return to_bridge_target("bridge_target", rows, self.bridge_kind).to(self.device_)
+
         if "bridge" in roles:
             if self.bridge_labels is not None:
                 labels = _labels("bridge_labels", self.bridge_labels).tolist()
                 matches = label_matches(labels, classes).to(self.device_)
-            sides = matrix("bridge_target"), matrix("bridge_source")
-            bridge = Bridge(*sides, self.bridge_kind, matches)
+            bridge = Bridge(bridge_target(), weights("bridge_source"), self.bridge_kind, matches)
         if "source" in roles:
             labels = _labels("source_labels", self._given("source_labels")).tolist()
             indices = class_indices("source_labels", labels, classes)
-            source = Source(matrix("source"), indices.to(self.device_))
-        corpus = matrix("corpus") if "corpus" in roles else None
-        target = matrix("bridge_target") if target is None else target.to(self.device_)
+            source = Source(weights("source"), indices.to(self.device_))
+        corpus = weights("corpus") if "corpus" in roles else None
+        target = bridge_target() if target is None else target.to(self.device_)
+        if self.needs_counts and value_range(target)[0] < 0:
+            cause = f"Negative values in data: {type(self).__name__} reads counts"
+            raise InputError(f"{cause}; TLRiskPlus and HTLICPlus take signed features")
         scaling = self.scaling or default_scaling(target, bridge.target if bridge else None)
         return Problem(tuple(map(str, classes)), target, bridge, source, corpus, scaling)
 
@@ -144,7 +158,10 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
         Without y, a method with a source can still classify, and the others can `transform`.
         """
         self.method_, self.device_ = self._method(), choose_device(self.device)
-        target = None if X is None else to_matrix("X", X)
+        reads_bridge = X is None or "bridge" in self.method_.roles
+        columns = Columns.of(X=X, bridge_target=self.bridge_target if reads_bridge else None)
+        target = None if X is None else to_matrix("X", columns.ordered("X", X))
+        y = None if y is None else _labels("y", y)
         named = [
             y,
             self.source_labels if "source" in self.method_.roles else None,
@@ -153,32 +170,43 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
         known = next((labels for labels in named if labels is not None), None)
         # Where nothing names the classes, `prepare` is run as for two.
         classes = np.arange(2) if known is None else np.unique(_labels("y", known))
-        problem = self._problem(target, classes.tolist())
-        count, self.n_features_in_ = problem.target.shape
-        self._featurizer, self._columns = GivenFeatures.of(problem), _column_names(X)
+        if len(classes) == 1:
+            raise InputError("a classifier needs at least 2 classes, and the labels have one class")
+        problem = self._problem(target, columns, classes.tolist())
+        count, width = problem.target.shape
         labels = torch.full((count,), -1, device=self.device_)
         if y is not None:
-            labels = class_indices("y", _labels("y", y).tolist(), classes.tolist())
+            labels = class_indices("y", y.tolist(), classes.tolist())
             if len(labels) != count:
                 raise InputError(f"y has {len(labels)} labels, and X {count} rows")
         with torch.no_grad():
-            self.state_ = prepare_one(self.method_, problem)
-        self.classes_, self.predictor_ = classes, None
+            state, predictor = prepare_one(self.method_, problem), None
         if y is not None or not self.method_.needs_labels:
-            self.predictor_ = fit_one(self.method_, problem, labels.to(self.device_), self.state_)
+            predictor = fit_one(self.method_, problem, labels.to(self.device_), state)
+        self.state_, self.predictor_, self.classes_ = state, predictor, classes
+        self._featurizer = GivenFeatures.of(problem)
+        self._remember_features(columns, width)
         return self
 
-    def _apply(self, function: Callable[[Matrix], Tensor], X: Any) -> NDArray[Any]:
-        if self._columns and _column_names(X) not in ([], self._columns):
-            raise InputError("X has other columns than in fit, or has them in another order")
-        matrix = self._featurizer(to_matrix("X", X), self.device_)
-        return in_batches(function, matrix, len(self.classes_) ** 2).cpu().numpy()
+    def _features(self, X: Any) -> Matrix:
+        matrix = self._new_rows(X, to_matrix)
+        return self._featurizer(matrix, self.device_)
 
-    def _scores(self, X: Any) -> NDArray[Any]:
-        check_is_fitted(self, "state_")
+    def _apply(self, function: Callable[[Matrix], Tensor], features: Matrix) -> NDArray[Any]:
+        return in_batches(function, features, len(self.classes_) ** 2).cpu().numpy()
+
+    def _score_function(self) -> Callable[[Matrix], Tensor]:
         if self.predictor_ is None:
             raise InputError(f"{type(self).__name__} was fitted without y, and can only transform")
-        return self._apply(self.predictor_.scores, X)
+        return self.predictor_.scores
+
+    def _scores(self, X: Any) -> NDArray[Any]:
+        features = self._features(X)
+        if empty := (row_peaks(features) == 0).nonzero()[:, 0].tolist():
+            rows = listing(f"X[{row}]" for row in empty)
+            note = f"The class is a guess for the rows of zeros, {len(empty):,} in all: {rows}."
+            warnings.warn(note, stacklevel=3)
+        return self._apply(self._score_function(), features)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
         """The scores (n, classes) of X (n, d); or for two classes (n,), positive for the second."""
@@ -186,18 +214,27 @@ class Estimator(ClassifierMixin, TransformerMixin, AuxiliaryDataEstimator):  # t
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The classes (n,) of X (n, d)."""
+        """The classes (n,) of X (n, d). A row of zeros gets one too, and a warning names it."""
         indices = self._scores(X).argmax(1)
         return self.classes_[indices]
 
+    def _encoded(self, rows: Matrix) -> Tensor:
+        if isinstance(self.state_, Encoder):
+            return dense(self.state_(rows))
+        if isinstance(self.state_, Views):
+            return self.state_.of(Rows(rows))[0]
+        return self._score_function()(rows)
+
     def transform(self, X: Any) -> NDArray[Any]:
         """The learned features (n, k) of X (n, d), such as x U; or for TLRisk, its scores."""
-        check_is_fitted(self, "state_")
-        if isinstance(self.state_, Encoder):
-            return self._apply(lambda rows: dense(self.state_(rows)), X)
-        if isinstance(self.state_, Views):
-            return self._apply(lambda rows: self.state_.of(Rows(rows))[0], X)
-        return self._scores(X)
+        return self._apply(self._encoded, self._features(X))
+
+    @property
+    def _n_features_out(self) -> int:
+        """k, for ``get_feature_names_out``."""
+        check_is_fitted(self, "n_features_in_")
+        row = torch.ones(1, self.n_features_in_, device=self.device_)
+        return self._apply(self._encoded, row).shape[1]
 
 
 class Orig(Estimator, method=methods.Orig):
@@ -223,9 +260,13 @@ class CCA(Estimator, method=methods.CCA):
 class APLSA(Estimator, method=methods.APLSA):
     """`htl.methods.APLSA` as an estimator. Its settings are documented there."""
 
+    needs_counts = True
+
 
 class TLRisk(Estimator, method=methods.TLRisk):
     """`htl.methods.TLRisk` as an estimator. Its settings are documented there."""
+
+    needs_counts = True
 
 
 class HTLIC(Estimator, method=methods.HTLIC):

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from htl.data import Records
-from htl.data.arrays import to_matrix
-from htl.data.images import Photo
+from htl.data.images import Photo, PhotoList, load_grey
+from htl.data.matrices import to_matrix
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.features.build import Extraction
-from htl.features.featurizers import Featurizer, GivenFeatures
+from htl.features.featurizers import BackboneFeaturizer, Featurizer, GivenFeatures
 from htl.features.vocabulary import TextFeaturizer
 from htl.methods import Labelled, Method, Predictor
 from htl.models import storage
@@ -22,7 +22,7 @@ from htl.runtime.cache import Cache
 from htl.runtime.devices import block_budget, choose_device, spans
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, row_cost, squared_norms, take
+from htl.sparse import Matrix, row_cost, row_peaks, take
 from htl.sparse.rows import Rows
 
 
@@ -68,6 +68,13 @@ def in_batches(function: Callable[[Matrix], Tensor], matrix: Matrix, outputs: in
     return result.reshape(len(rows), -1)
 
 
+def _are_flat(photos: PhotoList) -> list[bool]:
+    """Whether each picture is of one shade. A network gives features even to those."""
+    batches = ([photo.path for photo in photos[span]] for span in spans(len(photos), 1, 256))
+    greys = (grey for paths in batches for grey in load_grey(paths, 128))
+    return [float(grey.max() - grey.min()) < 1.5 / 255 for grey in greys]
+
+
 @dataclass
 class Model:
     """A fitted classifier of images, texts or feature vectors, from `fit_model` or `load_model`.
@@ -95,15 +102,18 @@ class Model:
     settings: dict[str, Any] = field(default_factory=dict)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
-    def scores(self, instances: Any) -> Tensor:
+    def scores(self, instances: Any, names: Sequence[str] | None = None) -> Tensor:
         """Score n instances for every class.
 
         Args:
             instances: Of the kind that the model was fitted on: a list of paths of images, a list
                 of texts, or a matrix (n, d).
+            names: What the note on instances without features calls them. By default an image's
+                path, or an instance's number.
 
         Returns:
-            (n, classes). The highest score wins, and scores are not probabilities.
+            (n, classes). The highest score wins, and scores are not probabilities. An instance
+            without features (a flat picture, a text of unknown words, a row of zeros) has NaN.
         """
         if isinstance(self.featurizer, GivenFeatures):
             instances = to_matrix("the input", instances)
@@ -111,18 +121,28 @@ class Model:
             raise InputError("give a list of one or more instances")
         elif not isinstance(self.featurizer, TextFeaturizer):
             instances = [x if isinstance(x, Photo) else Photo(Path(x), "") for x in instances]
+            names = names or [str(photo.path) for photo in instances]
         elif not all(isinstance(each, str) for each in instances):
             raise InputError("this model was fitted on texts; give a list of strings")
         features = self.featurizer(instances, self.device)
-        if empty := (squared_norms(features) == 0).nonzero()[:, 0].tolist():
-            is_photos = isinstance(instances, list) and isinstance(instances[0], Photo)
-            names = [str(instances[row].path) if is_photos else f"input {row + 1}" for row in empty]
-            monitor().note(f"The label is a guess where no feature is known: {listing(names)}.")
-        return in_batches(self.predictor.scores, features, len(self.classes) ** 2)
+        is_empty = row_peaks(features) == 0
+        if isinstance(self.featurizer, BackboneFeaturizer):
+            is_empty |= is_empty.new_tensor(_are_flat(instances))
+        if empty := is_empty.nonzero()[:, 0].tolist():
+            which = listing(names[row] if names else f"input {row + 1}" for row in empty)
+            count = f"{len(empty):,} of {len(is_empty):,} inputs"
+            monitor().note(f"No label for {count}, where no feature is known: {which}.")
+        scores = in_batches(self.predictor.scores, features, len(self.classes) ** 2)
+        return scores.masked_fill(is_empty[:, None], torch.nan)
 
-    def predict(self, instances: Any) -> list[str]:
-        """The name of each instance's best class. Takes what `scores` takes."""
-        return [self.classes[index] for index in self.scores(instances).argmax(1).tolist()]
+    def labels(self, scores: Tensor) -> list[str | None]:
+        """The name of the best class in each row of `scores`, or None where they are NaN."""
+        best = zip(scores.argmax(1).tolist(), scores.isnan().any(1).tolist(), strict=True)
+        return [None if is_empty else self.classes[index] for index, is_empty in best]
+
+    def predict(self, instances: Any) -> list[str | None]:
+        """Each instance's best class, or None if it has no features. Takes what `scores` takes."""
+        return self.labels(self.scores(instances))
 
     def save(self, path: Path | str) -> None:
         """Write one file for `load_model`. Raises `InputError` if it would hold your own class."""

@@ -101,7 +101,7 @@ def dense_rows(matrix: Matrix, span: slice) -> Tensor:
 def used_columns(stack: Matrix) -> Matrix:
     """Each matrix of a stack with only its non-zero columns, padded with zeros."""
     by_column = stack.mT
-    used = pack(squared_norms(by_column) > 0)
+    used = pack(row_peaks(by_column) > 0)
     return take(by_column, torch.where(used >= 0, _row_indices(by_column)[:, :1] + used, -1)).mT
 
 
@@ -125,6 +125,16 @@ def row_sums(matrix: Matrix) -> Tensor:
     if isinstance(matrix, Tensor):
         return matrix.sum(-1)
     return (matrix @ matrix.values.new_ones(matrix.shape[-1], 1))[..., 0]
+
+
+def row_peaks(matrix: Matrix) -> Tensor:
+    """Each row's largest magnitude, (..., m). Unlike a norm, it is 0 only for a row of zeros."""
+    if isinstance(matrix, Tensor):
+        return torch.maximum(matrix.amax(-1), -matrix.amin(-1))
+    peaks = matrix.values.new_zeros(len(matrix.offsets) - 1)
+    return peaks.scatter_reduce_(0, matrix.rows, matrix.values.abs(), "amax").view(
+        matrix.shape[:-1]
+    )
 
 
 def scale_rows(matrix: Matrix, factors: Tensor) -> Matrix:
@@ -159,8 +169,18 @@ def squared_norms(matrix: Matrix) -> Tensor:
 
 
 def unit_rows(matrix: Matrix) -> Matrix:
-    """Rows scaled to an L2 norm of 1. Empty rows stay empty."""
-    return scale_rows(matrix, reciprocal(squared_norms(matrix).sqrt()))
+    """Rows scaled to an L2 norm of 1. Empty rows stay empty.
+
+    A row whose squares overflow or vanish is first divided by its largest magnitude.
+    """
+    squares, limits = squared_norms(matrix), torch.finfo(matrix.dtype)
+    doubtful = (squares < limits.tiny / limits.eps) | squares.isinf()
+    if doubtful.any() and (peaks := row_peaks(take(matrix, _row_indices(matrix)[doubtful]))).any():
+        factors = torch.ones_like(squares).masked_scatter_(
+            doubtful, 1 / peaks.clamp_min(limits.tiny)
+        )
+        squares = squared_norms(matrix := scale_rows(matrix, factors))
+    return scale_rows(matrix, reciprocal(squares.sqrt()))
 
 
 def inner_products(left: Matrix, right: Matrix) -> Tensor:

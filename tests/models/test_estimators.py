@@ -70,6 +70,22 @@ def test_without_target_labels():
         unlabelled.predict(X)
 
 
+def test_minus_one_is_an_ordinary_label():
+    numbers = LABELS.numpy() - 1
+    fitted = htl.TLRisk(**data() | {"source_labels": PROBLEM.source.labels - 1}).fit(X, numbers)
+    assert fitted.classes_.tolist() == [-1, 0, 1, 2]
+    assert (NAMES[fitted.predict(X) + 1] == htl.TLRisk(**data()).fit(X, Y).predict(X)).all()
+    assert (fitted.predict(X) == -1).any()
+
+
+def test_a_row_of_zeros_gets_a_class_and_a_warning():
+    fitted, rows = htl.Orig().fit(X, Y), X[:3] * np.array([[1], [0], [1e-60]])
+    with pytest.warns(UserWarning, match=r"rows of zeros, 1 in all: 'X\[1\]'"):
+        found = fitted.predict(rows)
+    assert found[1] in NAMES
+    assert (found[::2] == fitted.predict(X[:3:2])).all()
+
+
 def test_a_binary_decision_is_positive_for_the_second_class():
     fitted = htl.Orig().fit(X[:27], Y[:27])
     assert ((fitted.decision_function(X) > 0) == (fitted.predict(X) == "NA")).all()
@@ -85,8 +101,9 @@ def test_a_binary_decision_is_positive_for_the_second_class():
         (lambda: htl.TLRisk(dissimilarity="kl").fit(X, Y), "such as htl.translation.KL"),
         (lambda: htl.Orig().fit(X, np.zeros(50)), "at least 2 classes"),
         (lambda: htl.TLRisk(**data()).fit(X, LABELS), "differ in the labels"),
-        (lambda: htl.Orig().fit(X, Y).predict(X[:, :3]), "takes 14 features"),
+        (lambda: htl.Orig().fit(X, Y).predict(X[:, :3]), "expecting 14 features"),
         (lambda: htl.Orig().fit(X, Y).predict(X * np.nan), "NaN"),
+        (lambda: htl.Orig().fit(X + 1j, Y), "real numbers"),
         (lambda: htl.Orig().fit(X, Y).predict(-X), "negative"),
     ],
 )

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from PIL import Image
 
@@ -101,7 +102,8 @@ def test_photographs_from_files_folders_and_tables_without_the_training_data(
     skipping = command(predict.main, "m/model.pt", "new", "--skip-unreadable")
     assert len(rows(skipping.out)) == 29
     assert "Unreadable: 'new/05.jpg'" in skipping.err
-    assert "no feature is known: 'new/06.jpg'" in skipping.err
+    assert "1 of 29 inputs, where no feature is known: 'new/06.jpg'" in skipping.err
+    assert "\nnew/06.jpg,,,,,\n" in skipping.out
     assert (
         "also an input"
         in command(predict.main, "m/model.pt", "list.csv", "--output", "list.csv").err
@@ -124,7 +126,12 @@ def test_texts_and_matrices(command, tmp_path):
         in command(predict.main, "text.pt", "=new.txt", "--output", "data/source.csv").err
     )
     Path("unknown.txt").write_text("zzzz")
-    assert "no feature is known: 'input 1'" in command(predict.main, "text.pt", "unknown.txt").err
+    Path("empty.txt").touch()
+    mixed = command(predict.main, "text.pt", "unknown.txt", "=new.txt", "empty.txt")
+    assert "2 of 3 inputs, where no feature is known: 'unknown.txt', 'empty.txt'" in mixed.err
+    assert mixed.out.splitlines()[1::2] == ["unknown.txt,,,", "empty.txt,,,"]
+    assert rows(mixed.out)[1]["label"] == "sport"
+    assert load_model("text.pt").predict(["zzzz", "Tore und Bälle", ""]) == [None, "sport", None]
 
     np.savez("m.npz", x=np.eye(4) + 0.1, y=["NA", "NA", "001", "001"], narrow=np.eye(3))
     command(
@@ -142,6 +149,27 @@ def test_texts_and_matrices(command, tmp_path):
         "001",
     ]
     assert "takes 4 features" in command(predict.main, "m.pt", "m.npz:narrow").err
+
+
+@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array])
+def test_a_row_of_zeros_has_no_label_and_leaves_the_others_alone(convert):
+    model = load_model(SAVED / "features_orig.pt", "cpu")
+    known = counts(2, model.featurizer.width, density=1).numpy()
+    mixed = convert(np.insert(known, 1, 0, axis=0))
+    first, last = model.predict(known)
+    assert model.predict(mixed) == [first, None, last]
+    assert {first, last} <= set(model.classes)
+    assert model.scores(mixed)[1].isnan().all()
+    torch.testing.assert_close(model.scores(mixed)[::2], model.scores(known))
+
+
+@pytest.mark.parametrize("name", ["photos_backbone", "photos_keypoints", "photos_tlrisk_plus"])
+def test_a_flat_picture_has_no_label_whatever_the_features(name, tmp_path):
+    Image.new("RGB", (90, 60), "orange").save(tmp_path / "flat.jpg")
+    model = load_model(SAVED / f"{name}.pt", "cpu")
+    flat, other = model.predict([tmp_path / "flat.jpg", SAVED / "example.png"])
+    assert flat is None
+    assert other == model.classes[model.settings["example"]["scores"].argmax()]
 
 
 def test_an_interrupted_prediction_gets_one_line(command, monkeypatch):

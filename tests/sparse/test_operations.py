@@ -38,6 +38,7 @@ def test_products_broadcast_as_dense_ones(matrix, index, stack):
         sparse.distributions,
         sparse.unit_rows,
         sparse.row_sums,
+        lambda m: sparse.row_peaks(sparse.entrywise(m, torch.neg)),
         lambda m: sparse.join_rows(m, sparse.unit_rows(m)),
         lambda m: sparse.dense_rows(m, slice(1, 3)),
         lambda m: sparse.inner_products(m, m),
@@ -47,6 +48,22 @@ def test_products_broadcast_as_dense_ones(matrix, index, stack):
 def test_sparse_equals_dense(matrix, operation):
     ours = operation(take(Sparse.from_tensor(matrix), INDEX))
     assert_close(dense(ours), operation(take(matrix, INDEX)))
+
+
+@pytest.mark.parametrize("convert", [torch.clone, Sparse.from_tensor])
+def test_rows_of_any_magnitude_get_unit_norm_and_ordinary_ones_keep_their_bits(matrix, convert):
+    limits, signed = torch.finfo(matrix.dtype), matrix * matrix.new_tensor([1, -1, 1, -1, 1])
+    scales = matrix.new_tensor([1, limits.max / 8, 1, 1e20, 1e-22, limits.tiny / 4, 1])
+    plain = take(convert(signed), INDEX)
+    norms = sparse.squared_norms(plain).sqrt()
+    expected = dense(sparse.scale_rows(plain, sparse.reciprocal(norms)))
+    found = dense(sparse.unit_rows(take(convert(signed * scales[:, None]), INDEX)))
+    assert_close(found, expected)
+    assert torch.equal(found[scales[INDEX] == 1], expected[scales[INDEX] == 1])
+
+
+def test_a_column_of_tiny_values_is_used():
+    assert sparse.used_columns(torch.tensor([[[1e-30, 0, -1]]])).shape == (1, 1, 2)
 
 
 def test_gram_matrix_adds_up_over_blocks(matrix, monkeypatch):
