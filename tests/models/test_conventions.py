@@ -22,7 +22,7 @@ from htl.translation import KL
 
 CLASSIFIERS = "Orig PCA Tag SearchImage CCA APLSA TLRisk HTLIC TLRiskPlus HTLICPlus".split()
 EXCEPTIONS = {
-    "check_dtype_object": "It wants a TypeError for a dict in X, and all bad input is an InputError.",
+    "check_dtype_object": "It wants a TypeError for a dict in X; all bad input is an InputError.",
 }
 KERNEL_EXCEPTIONS = {
     "check_methods_subset_invariance": "It allows 1e-7, and a float32 kernel rounds by up to 1e-4.",
