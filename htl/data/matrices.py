@@ -50,7 +50,7 @@ def _as_tensor(name: str, value: Any) -> Tensor:
         array = np.asarray(value)
         is_narrow = array.dtype.kind in "biu" or np.can_cast(array.dtype, np.float32)
         dtype = np.float32 if is_narrow else complex if array.dtype.kind == "c" else float
-        return torch.from_numpy(np.require(array, dtype, "CWO"))
+        return torch.from_numpy(np.require(array, dtype, ["C", "W", "O"]))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not a matrix of numbers") from error
 

@@ -57,7 +57,7 @@ class AuxiliaryDataEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     def _remember_features(self, columns: Columns, width: int) -> None:
         """Record X's space at the end of `fit`, which makes this estimator a fitted one."""
         self._columns, self.n_features_in_ = Columns("the data in fit", columns.names), width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns.names and all(isinstance(name, str) for name in columns.names):
             self.feature_names_in_ = np.array(columns.names, dtype=object)
 
