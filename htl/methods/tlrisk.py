@@ -205,9 +205,18 @@ def _labelled_means(labelled: Labelled, like: Tensor) -> Tensor:
 
 
 def _background(problem: Problem) -> Tensor:
-    """The mean instance model (d,) with a floor: of the bridge, if that holds target instances."""
+    """A positive distribution (d,) of target features, for which no target instance is read.
+
+    It is the mean model of the bridge's instances. A bridge of words has none, so it is then the
+    mean of the translated source and, for the words without a translation, a uniform distribution.
+    """
     bridge = problem.need_bridge()
-    instances = bridge.target if holds_target_instances(bridge.kind) else problem.target
-    totals = row_sums(instance_model(instances).mT)
+    if holds_target_instances(bridge.kind):
+        totals = row_sums(instance_model(bridge.target).mT)
+    else:
+        rows = torch.arange(bridge.target.shape[0], device=problem.device)[None]
+        words = row_sums(problem.need_source().documents.mT)
+        totals = Translator(bridge, rows)(words[None, None])[0, 0]
+        totals = totals + totals.mean()
     floored = dense(distributions(totals)).clamp_min(0.01 / len(totals))
     return floored / floored.sum()

@@ -2,13 +2,16 @@
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from htl.app import fit, predict
 from htl.app.main import main
+from htl.methods import TLRisk
 from htl.sparse import dense
 
 from helpers import METHODS, SMALL_OVERRIDES, results, small_problem, write_texts
@@ -123,6 +126,14 @@ def test_a_fixed_split_reports_what_a_fitted_model_delivers(command, toy_folder,
 def test_few_labelled_texts_do_not_limit_the_vocabulary(command, kind, method, least):
     data, *rest = texts(kind)
     assert min(reported_and_delivered(command, [*data, f"method={method}"], *rest)) > least
+
+
+@pytest.mark.parametrize("kind", ["dictionary", "tagged_sources", "paired"])
+def test_the_background_of_kl_reads_no_target_instance(kind):
+    problem, _ = small_problem(kind)
+    problems = problem, replace(problem, target=problem.target[:4])
+    first, second = (TLRisk().prepare(each, torch.tensor([[0, 1]])).background for each in problems)
+    assert torch.equal(first, second)
 
 
 def test_orig_beside_a_method_is_orig_alone(htl):
