@@ -16,14 +16,18 @@ from htl.runtime.monitor import Monitor
 from htl.sparse.gram import Corpus, Gram
 
 
-class Console(Monitor):
-    """A monitor that draws progress bars, and prints notes and advice."""
+class ProgressBars(Monitor):
+    """A monitor that draws progress bars, and ignores all else."""
 
     @contextmanager
     def progress(self, title: str, total: int | None) -> Iterator[Callable[[int], object]]:
         interval = 0.1 if sys.stderr.isatty() else 5
         with tqdm(desc=title, total=total, unit="", delay=1, mininterval=interval) as bar:
             yield bar.update
+
+
+class Console(ProgressBars):
+    """A monitor that draws progress bars, and prints notes and advice."""
 
     def note(self, text: str) -> None:
         print(text, flush=True)

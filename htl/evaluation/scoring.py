@@ -206,7 +206,7 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
     # A classifier holds the float64 Gram matrix of all that a slice of repeats trains on.
     if (largest_pool := math.isqrt(budget // (2 * tasks))) < instances:
         cost = max(cost, budget * int(episodes.training.sum(2).max()) // max(1, largest_pool))
-    for repeat_slice in spans(repeats, cost, budget):
+    for repeat_slice in _with_progress(list(spans(repeats, cost, budget))):
         with monitor().stage("fit"):
             predictor = method.fit(state, _labelled(problem, episodes, repeat_slice))
         row_cost = tasks * (repeat_slice.stop - repeat_slice.start) * 4 * _weight_vectors(ways)
@@ -223,6 +223,17 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
                     raise InputError(f"{cause}; check its settings and the scale of the features")
                 predictions[:, repeat_slice, row_slice] = scores.argmax(-1)
     return predictions
+
+
+def _with_progress(repeat_slices: list[slice]) -> Iterator[slice]:
+    """Yield the slices, and report on them if there are several: one task can take minutes."""
+    if len(repeat_slices) == 1:
+        yield repeat_slices[0]
+        return
+    with monitor().progress("Repeats", repeat_slices[-1].stop) as advance:
+        for repeat_slice in repeat_slices:
+            yield repeat_slice
+            advance(repeat_slice.stop - repeat_slice.start)
 
 
 def _labelled(problem: Problem, episodes: Episodes, repeat_slice: slice) -> Labelled:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from htl.data.images import Photo
@@ -111,6 +112,8 @@ class Extraction:
             words, tags, matches, keywords = self._bridge_source(counter)
         if records.source:
             source = self._source(counter, words, target_words)
+            if matches is not None and not is_text:
+                _check_reach(records, self.text, counter.count(records.source), words, matches)
         if self._uses_bridge and records.corpus is not None:
             corpus = counter.occurrences(records.corpus, words, summarise)
         tables = records.corpora
@@ -251,6 +254,28 @@ def _from_matrices(records: Records[Any], matrices: Matrices) -> Problem:
     if matrices.source is not None:
         source = Source(matrices.source, torch.tensor(records.source_labels, device="cpu"))
     return Problem(classes, matrices.target, bridge, source, matrices.corpus, matrices.scaling)
+
+
+def _check_reach(
+    records: Records[Any], text: TextFeatures, source: Counts, tags: list[str], matches: Tensor
+) -> None:
+    """Refuse a class that no bridge image shows, whose scores would rest on stray common words.
+
+    That is one whose keywords are in no row, and whose most characteristic source word is no tag.
+    """
+    labels = torch.tensor(records.source_labels, device=matches.device)
+    weights = text.weigh(source.matrix)
+    profiles = F.normalize(weights.mT @ F.one_hot(labels).to(weights.dtype), dim=0)
+    best = (profiles - profiles.mean(1, keepdim=True)).argmax(0).tolist()
+    for label, index, is_matched in zip(
+        records.classes, best, matches.any(1).tolist(), strict=True
+    ):
+        if not is_matched and source.words[index] not in tags:
+            raise InputError(
+                f"the bridge does not reach the class {label!r}: no row holds its keywords or its "
+                f"main source word {source.words[index]!r}; add such rows, give keywords in "
+                "keywords.csv, or leave the class out with data.classes"
+            )
 
 
 def _check_language(records: Records[str]) -> None:

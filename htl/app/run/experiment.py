@@ -21,7 +21,6 @@ from htl.features.build import build_problem, target_alone
 from htl.problem import Problem
 from htl.runtime.distributed import ranks
 from htl.runtime.errors import InputError
-from htl.runtime.monitor import Monitor
 
 
 def run_experiment(
@@ -47,15 +46,15 @@ def run_experiment(
             method, problem, labels, protocol, by_iteration=by_iteration, on_predictions=write
         )
     evaluations = {name: result}
-    # A silent monitor keeps the next two evaluations out of the method's diagnostics and curves.
+    # Another monitor keeps the next two evaluations out of the method's diagnostics and curves.
     if name != "orig" and protocol.has_labels:
-        with recorder.stage("orig"), Monitor().listening():
+        with recorder.stage("orig"), console.ProgressBars().listening():
             key = repr(components.baseline), repr(protocol)
             evaluate_orig = partial(_baseline, components, records, full_problem, labels)
             evaluations["orig"] = full_problem.derived(key, evaluate_orig)
     validation_accuracy = None
     if validation is not None:
-        with recorder.stage("validation"), Monitor().listening():
+        with recorder.stage("validation"), console.ProgressBars().listening():
             validation_accuracy = evaluate(method, problem, labels, validation).accuracy
 
     baseline, diagnostics = evaluations.get("orig"), recorder.diagnostics()
