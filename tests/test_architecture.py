@@ -10,9 +10,12 @@ import pytest
 import torch
 
 from htl import Protocol, evaluate
-from htl.factorization import Cooccurrence
+from htl.factorization import Cooccurrence, Relation
 from htl.methods import HTLIC, TLRisk
+from htl.methods.htlic import objective
 from htl.sparse import entrywise
+
+from helpers import htlic_module
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
@@ -51,6 +54,7 @@ EDITS = {
     "factorization.quadratic:squared_error": lambda f: (
         lambda *a: replace(f(*a), linear=f(*a).linear.abs().sqrt())
     ),
+    "factorization.regularizers:L2.forward": lambda f: lambda *a, **k: 30 * f(*a, **k),
     "factorization.module:BlockSweep.step": without_the_last_factor,
     "methods.svm.encoding:Projection.__call__": squared,
 }
@@ -72,6 +76,15 @@ def test_editing_an_equation_changes_the_result(name, ways, toy, monkeypatch):
     user = "factorization.objective" if path == "squared_error" else module  # imports it by name
     monkeypatch.setattr(f"htl.{user}.{path}", edited)
     assert not torch.equal(accuracies(), before)
+
+
+def test_a_term_can_be_added_to_equation_1(toy, monkeypatch):
+    def with_images(*arguments):
+        relations, factors = objective(*arguments)
+        return [*relations, Relation("Z", "P", "U", "bridge_target")], factors
+
+    monkeypatch.setattr("htl.methods.htlic.objective", with_images)
+    assert "loss_Z" in htlic_module(HTLIC(rank=3), toy[0], torch.tensor([[0, 1]])).model.terms()
 
 
 def test_the_page_names_only_files_that_exist():

@@ -30,7 +30,10 @@ class Factor(nn.Module):
         return self.value
 
     def metric(self, change: Tensor) -> Tensor:
-        """The m for which ``change.mT @ m`` is the Gram matrix of the change in the entries."""
+        """Apply the inner product of the entries to a change of `value`, both (tasks, n, rank).
+
+        ``change.mT @ metric(change)`` is the Gram matrix of the change in the entries.
+        """
         return change
 
     def gram(self) -> Tensor:
@@ -38,7 +41,7 @@ class Factor(nn.Module):
         return cross_moment(self.value, self.value)
 
     def add(self, change: Tensor, metric: Tensor, mixing: Tensor) -> None:
-        """Add ``change @ mixing`` to the value, given ``metric = self.metric(change)``."""
+        """Add ``change @ mixing``, for a mixing (tasks, rank, rank) and the change's `metric`."""
         self.value.baddbmm_(change, mixing)
 
     def assign(self, value: Tensor) -> None:

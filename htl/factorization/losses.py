@@ -34,7 +34,7 @@ class Squared(nn.Module):
 
     While `forward` is the squared error, a fit gets its sum over a matrix from the shortcut
     `htl.factorization.quadratic.squared_error`. Edit or override `forward`, and the fit evaluates
-    it entry by entry instead.
+    it entry by entry instead, which is slower.
 
     Example:
         >>> Squared()(torch.tensor([0.5, 3.0]), torch.ones(2)).tolist()
@@ -76,7 +76,7 @@ class Huber(nn.Module):
     def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
         """The sum of squares, corrected in the rows and columns that may predict over delta.
 
-        It saves 28% of a short run with this loss on F.
+        Over evaluating `forward` at every zero, it saves 28% of a short run with this loss on F.
         """
         with torch.no_grad():
             # Cauchy-Schwarz bounds a prediction. Balancing the factors' scales tightens the bound.
@@ -184,8 +184,8 @@ def verified_shortcut(loss: nn.Module, like: Tensor) -> Shortcut | None:
     if torch.allclose(shortcut(rows, columns).double(), expected, rtol=1e-3, atol=1e-5):
         return shortcut
     monitor().note(
-        f"{type(loss).__name__}.sum_at_zero differs from the sum of its forward, "
-        "so the fit evaluates forward at every zero."
+        f"{type(loss).__name__}.sum_at_zero does not match its forward, so the fit uses forward "
+        "alone. The result is right, but slower."
     )
     return None
 
@@ -199,14 +199,17 @@ def product_blocks(
 
 
 def sum_over_products(function: Entrywise, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each task's sum (tasks,) of ``function(rows @ columns.mT)``, float64 and differentiable."""
+    """Each task's sum of ``function(rows @ columns.mT)``, float64 and differentiable.
+
+    For factors (tasks, n, rank) and (tasks, h, rank), the result is (tasks,).
+    """
     return _SumOverProducts.apply(function, rows, columns)
 
 
 class _SumOverProducts(torch.autograd.Function):
     """Computes the gradients block by block in the forward pass, so that no block is kept.
 
-    It saves 10% of a short run with the logistic loss on F.
+    Over evaluating ``forward`` at every zero, it saves 10% of a short run with `Logistic` on F.
     """
 
     @staticmethod

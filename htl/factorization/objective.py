@@ -18,7 +18,7 @@ from htl.factorization.quadratic import (
     gram_suffices,
     squared_error,
 )
-from htl.factorization.regularizers import L2, FactorOptions, RegularizerTerm
+from htl.factorization.regularizers import L2, FactorOptions, RegularizerTerm, l2_is_squared_norm
 from htl.factorization.relations import Relation
 from htl.runtime.errors import InputError, check_integer, listing
 
@@ -53,6 +53,7 @@ class Factorization(nn.Module):
         if unread := [relation.name for relation in relations if relation.data]:
             raise InputError(f"the relation {listing(unread)} has a name in place of its matrix")
         self.relations, self.rank, self.reduced = list(relations), rank, reduced
+        self._has_ridge = l2_is_squared_norm()
         self.tasks = max(relation.operator.shape[0] for relation in relations)
         related = [name for relation in relations for name in (relation.rows, relation.columns)]
         given = dict(factors or {})
@@ -111,7 +112,8 @@ class Factorization(nn.Module):
     def is_quadratic(self, name: str) -> bool:
         """Whether the objective is a quadratic in this factor, with one Hessian for all rows."""
         return (
-            all(relation.is_quadratic for relation in self.relations_of(name))
+            self._has_ridge
+            and all(relation.is_quadratic for relation in self.relations_of(name))
             and not self.options[name].nonnegative
             and not any(name in regularizer.reads for regularizer in self.regularizers)
         )
@@ -192,8 +194,12 @@ class Factorization(nn.Module):
             term = WeightedSum([(relation.weight, self.loss_term(relation, name))])
             values[f"loss_{relation.name}"] = term(self.factors[name].value)
         for name in self.updated:
-            squared_norm = self.factors[name].gram().diagonal(dim1=1, dim2=2).sum(1)
-            values[f"penalty_{name}"] = self.options[name].penalty * squared_norm
+            factor, penalty = self.factors[name], self.options[name].penalty
+            values[f"penalty_{name}"] = (
+                penalty * factor.gram().diagonal(dim1=1, dim2=2).sum(1)
+                if self._has_ridge
+                else L2(penalty)(factor.value, {}).double()
+            )
         for each in self.regularizers:
             values[each.name] = each.value(self.entries) + values.get(each.name, 0)
         return values

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from htl.factorization.blocks import Block, Factor, Term
 from htl.factorization.operators import Operator
-from htl.factorization.regularizers import FactorOptions
+from htl.factorization.regularizers import FactorOptions, l2_is_squared_norm
 from htl.factorization.relations import Relation
 from htl.sparse import reciprocal
 from htl.sparse.linalg import cross_moment, inner
@@ -57,7 +57,9 @@ def gram_suffices(relation: Relation, relations: Sequence[Relation], rows: Facto
     this relation alone. That factor then stays in the span of M, as HTLIC's W does in that of F.
     """
     uses = [each for each in relations if relation.rows in (each.rows, each.columns)]
-    is_ridge = rows.penalty > 0 and not (rows.regularizers or rows.nonnegative)
+    is_ridge = (
+        rows.penalty > 0 and not (rows.regularizers or rows.nonnegative) and l2_is_squared_norm()
+    )
     return relation.is_quadratic and uses == [relation] and is_ridge and rows.fixed is None
 
 
@@ -99,6 +101,13 @@ class QuadraticBlock(Block):
     gradient, and the step to the minimum, is R times a rank-by-rank matrix. So a solver works in
     an orthonormal basis of R's columns, and takes the steps that it would take on X at a cost that
     does not depend on X's height. Jacobi preconditioning scales the columns to unit curvature.
+
+    Args:
+        name: The factor's name.
+        factor: X, (tasks, rows, rank).
+        linear: (tasks, rows, rank), the sum of the weighted `Quadratic.linear` of X's relations.
+        hessian: (tasks, rank, rank), likewise.
+        penalty: The weight of X's squared norm.
     """
 
     objective: Quadratic
@@ -120,6 +129,7 @@ class QuadraticBlock(Block):
         self.scales = reciprocal(diagonal).sqrt()
         scaling = self.scales[:, :, None] * self.scales[:, None, :]
         self.moment = cross_moment(self.residual, self.metric)
+        # R @ diag(scales) @ basis has orthonormal columns. The solver's x weights them.
         values, axes = torch.linalg.eigh(self.moment * scaling)
         norms = values.clamp_min(eps * values[:, -1:].clamp_min(0)).sqrt()
         self.basis = axes * reciprocal(norms)[:, None, :]
@@ -130,6 +140,7 @@ class QuadraticBlock(Block):
         return 2 * self.moment.diagonal(dim1=1, dim2=2).sum(1).clamp_min(0).sqrt()
 
     def commit(self, x: Tensor, tasks: Tensor, gradient: Tensor | None) -> None:
+        # The step in X is R @ mixing.
         mixing = self.scales[:, :, None] * (self.basis @ x) * self.scales[:, None, :]
         mixing = (mixing * tasks[:, None, None]).to(self.residual.dtype)
         self.factor.add(self.residual, self.metric, mixing)

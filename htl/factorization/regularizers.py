@@ -64,7 +64,8 @@ class L2(WeightedRegularizer):
     """``weight`` times the squared Frobenius norm: a term of R(U, V, W) in Zhu et al., Eq. 1.
 
     Under the squared loss a fit takes the shortcut `htl.factorization.quadratic.QuadraticBlock`,
-    which adds the weight to the diagonal of the Hessian.
+    which adds the weight to the diagonal of the Hessian. Edit `forward`, and the fit
+    differentiates it instead.
 
     Example:
         >>> L2(0.5)(torch.ones(1, 4, 3), {}).tolist()
@@ -73,6 +74,12 @@ class L2(WeightedRegularizer):
 
     def forward(self, factor: Tensor, factors: Factors) -> Tensor:
         return self.weight * inner(factor, factor)
+
+
+def l2_is_squared_norm() -> bool:
+    """Whether `L2.forward` still computes the squared norm, so that its shortcuts apply."""
+    factor = torch.tensor([[[-3.0, 0.5], [1e-2, 7.0]]], device="cpu")
+    return torch.allclose(L2(0.3)(factor, {}).float(), 0.3 * factor.square().sum())
 
 
 class L1(WeightedRegularizer):

@@ -49,7 +49,22 @@ _FROM_BRIDGE = ("cooccurrence", "bridge_target", "bridge_source")
 
 
 def objective(tradeoff: float, penalty: float, loss: nn.Module) -> Objective:
-    """Zhu et al., Eq. 1, for lambda = ``tradeoff`` and gamma = ``penalty``."""
+    """Zhu et al., Eq. 1.
+
+    Args:
+        tradeoff: The paper's lambda.
+        penalty: Its three gammas.
+        loss: The loss of both relations. The paper's is `Squared`.
+
+    Returns:
+        The relations, each with the name of its matrix: ``cooccurrence`` (G), ``corpus`` (F),
+        ``bridge_target`` (Z) or ``bridge_source`` (T). Then the factors, in order of update.
+
+    Example:
+        >>> relations, factors = objective(0.75, 1.0, Squared())
+        >>> [(relation.name, relation.weight) for relation in relations], list(factors)
+        ([('G', 0.75), ('F', 0.25)], ['W', 'V', 'U'])
+    """
     g = Relation("G", "U", "V", "cooccurrence", weight=tradeoff, loss=loss)
     f = Relation("F", "W", "V", "corpus", weight=1 - tradeoff, loss=loss)
     return [g, f], {name: FactorOptions(penalty) for name in ("W", "V", "U")}  # as in Algorithm 1
@@ -62,7 +77,7 @@ def cooccurrence(problem: Problem, rows: Tensor) -> Cooccurrence:
 
 @dataclass(kw_only=True)
 class CollectiveMethod(Method[State]):
-    """The settings and the fit of Eq. 1, which `HTLIC` and `HTLICPlus` share."""
+    """The settings and the fit of Eq. 1, shared with `HTLICPlus`. `HTLIC` documents them."""
 
     rank: int = 20
     tradeoff: float = 0.85
@@ -90,16 +105,19 @@ class CollectiveMethod(Method[State]):
 
     def _changed_objective(self) -> Objective:
         """`objective` with the user's relations and factors, less any corpus of weight 0."""
-        (g, f), factors = objective(self.tradeoff, self.penalty, self.loss)
-        further = [name for name in self.relations if name not in (g.name, f.name)]
-        relations = [g, f, *(f.replace(name=n, rows=f"W_{n}", matrix=n) for n in further)]
+        relations, factors = objective(self.tradeoff, self.penalty, self.loss)
+        for name in self.relations:
+            if all(name != relation.name for relation in relations):  # a further corpus, like F
+                relations.append(relations[1].replace(name=name, rows=f"W_{name}", matrix=name))
         g, *others = (changed_relation(relation, self.relations) for relation in relations)
         relations = [g, *(relation for relation in others if relation.weight)]
-        used = _connected_factors(relations) | (self.factors.keys() - factors.keys())
-        last = [name for name in list(factors)[1:] if name in used]
+        names = _connected_factors(relations) | (self.factors.keys() - factors.keys())
+        # W and any further factors are updated first, by name. V and U follow.
+        _, *after_w = factors
+        order = [*sorted(names - set(after_w)), *(name for name in after_w if name in names)]
+        defaults = {name: factors.get(name, FactorOptions(self.penalty)) for name in order}
         return relations, {
-            name: changed_factor(name, factors.get(name, FactorOptions(self.penalty)), self.factors)
-            for name in [*sorted(used - set(last)), *last]
+            name: changed_factor(name, defaults[name], self.factors) for name in order
         }
 
     @property
@@ -164,7 +182,11 @@ class CollectiveMethod(Method[State]):
         def factors() -> tuple[Tensor, Tensor]:
             return module.model.entries("U"), module.model.entries("V")
 
-        train(module, self.max_iterations, watch and (lambda n: watch(make_state(*factors()), n)))
+        def on_iteration(step: int) -> None:
+            if watch:
+                watch(make_state(*factors()), step)
+
+        train(module, self.max_iterations, on_iteration)
         monitor().measure("cmf_objective", module.objective)
         monitor().measure("cmf_iterations", module.iterations)
         monitor().measure("cmf_converged", module.converged)

@@ -87,7 +87,9 @@ class TranslatedSource:
     translated: Tensor
     """(tasks, ways, d), the first term of Eq. 6."""
     prior: Tensor
+    """(tasks, ways)."""
     background: Tensor
+    """(d,)."""
 
 
 @dataclass(kw_only=True)
@@ -147,6 +149,7 @@ class TLRisk(Method[TranslatedSource]):
         return super().footprint(problem, instances, ways) + bridge
 
     def prepare(self, problem: Problem, tasks: Tensor) -> TranslatedSource:
+        """Algorithm 1, training: the first term of Eq. 6, which needs no target label."""
         problem.need_counts("tlrisk")
         source = problem.need_source()
         rows = problem.bridge_rows(tasks, self.bridge)
@@ -160,6 +163,7 @@ class TLRisk(Method[TranslatedSource]):
         return TranslatedSource(translated, self._prior(problem, tasks), background)
 
     def fit(self, state: TranslatedSource, labelled: Labelled) -> Predictor:
+        """Algorithm 1, training: each episode's class models, by Eq. 6."""
         translated = state.translated[:, None]
         models = class_model(translated, _labelled_means(labelled, translated), self.target_weight)
         delta = self.dissimilarity
@@ -175,7 +179,7 @@ class TLRisk(Method[TranslatedSource]):
         all_words = (source.documents.mT @ members).T[tasks]
         words = all_words * translator.translatable
         total = all_words.sum((1, 2))
-        if source.unbridged is not None:
+        if source.unbridged is not None:  # the weight of words that the bridge lacks altogether
             total = total + (source.unbridged @ members)[tasks].sum(1)
         monitor().measure("untranslated_share", 1 - words.sum((1, 2)) / total.clamp_min(1e-30))
         if self.words_per_class is not None:

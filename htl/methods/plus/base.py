@@ -65,6 +65,7 @@ class FusedMethod(Method[Views]):
                 monitor().note(f"{type(self).__name__} has no {name}, so nothing is switched off.")
 
     def uses(self, ingredient: str) -> bool:
+        """Whether ``without`` leaves this one of `INGREDIENTS` on."""
         return ingredient not in (self.without or ())
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:

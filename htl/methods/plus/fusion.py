@@ -19,7 +19,7 @@ from htl.sparse.rows import Rows
 BIAS_VARIANCE = 0.04
 """Of a class's offset, where labels have the variance 1. Small, as few labels fix it poorly."""
 RESIDUAL_VARIANCE = 0.7
-"""Of the labels, for the direct view and noise: transfer seldom explains more than the rest."""
+"""The labels' variance that is left to the direct view and noise, as transfer explains little."""
 LEAST_NOISE = 0.01
 """Keeps the covariance positive definite where a hypothesis has no noise, or instances repeat."""
 WHITENING_RIDGE = 10
@@ -28,14 +28,14 @@ WHITENING_RIDGE = 10
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """One setting of the Gaussian process's hyperparameters."""
+    """One setting of the Gaussian process's hyperparameters, with the symbols of docs/plus.md."""
 
     prior: float = 0.0
-    """The weight of the transferred scores in the prior mean, where there is one for each class."""
+    """pi: the weight of the transferred view in the prior mean, where it has a score per class."""
     transferred: float = 0.0
-    """The variance of the labels that a linear function of the transferred view explains."""
+    """alpha: the variance of the labels that a linear function of the transferred view explains."""
     direct: float = 0.9
-    """The share of `RESIDUAL_VARIANCE` that the direct view explains. The rest is noise."""
+    """beta: the share of `RESIDUAL_VARIANCE` that the direct view explains. The rest is noise."""
 
 
 @dataclass

@@ -20,13 +20,13 @@ from htl.sparse.linalg import centred, principal_axes
 KERNEL_COMPONENTS = 256
 """The height of G. The ridge damps later components, so they would add time and little else."""
 LEAST_SQUARED_NORM = 1000
-"""The least squared norm of G, which keeps its factors well above the L2 penalty's threshold."""
+"""The least squared norm of G. The L2 penalty would shrink a smaller G's factors to zero."""
 TAG_TOPICS = 8
 """The tags' principal components on which the ridge and trust are judged. Single tags are noisy."""
 TRANSFERRED_VARIANCES = (0.05, 0.15, 0.45)
 """From a bridge that says little about a task's classes, to one that explains nearly half."""
 LEAST_REFERENCE_SHARE = 1e-3
-"""Of the strongest direction's signal. A weaker reference would leave noise undamped."""
+"""A direction whose signal is under this share of the strongest one's is always damped."""
 
 
 @dataclass(kw_only=True)
@@ -137,7 +137,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
 
 
 def _rescaled_cooccurrence(components: Tensor, tags: Matrix) -> Cooccurrence:
-    """G with the squared norm h, which F has once its h columns are at unit norm."""
+    """G with the squared norm of F, whose h columns are at unit norm, or `LEAST_SQUARED_NORM`."""
     wanted = max(tags.shape[-1], LEAST_SQUARED_NORM)
     scales = (wanted * reciprocal(Cooccurrence(components, tags).squared_norm)).sqrt()
     return Cooccurrence(components * scales.to(components.dtype)[:, None, None], tags)

@@ -39,7 +39,7 @@ DIRECT_SHARES = (0.6, 0.9, 1)
 MOST_WORD_DENSITY = 0.5
 """Rows with a larger share of non-zero entries are topics or histograms, and not words."""
 LEAST_SUPPORT = 1e-3
-"""A dictionary row is tested only if other rows weigh more than this, which rounding cannot."""
+"""A dictionary row is tested only if the other rows of its words weigh more than rounding."""
 
 
 @dataclass(kw_only=True)
@@ -126,7 +126,8 @@ class TLRiskPlus(FusedMethod):
             return _centred(by_class.T[tasks].mT)
 
         scores = Readout(readout.kernel, of_tasks(readout.weights[0]), of_tasks(readout.offsets[0]))
-        # The regression of one-hot labels on the held-out scores, with the classes equally likely.
+        # Regress class membership on the held-out scores. A row belongs to a class as far as its
+        # centred soft label is positive, and all classes weigh the same.
         held_out, weights = of_tasks(held_out), of_tasks(labels).clamp_min(0)
         weights = weights * reciprocal(weights.sum(1, keepdim=True)) / tasks.shape[1]
         centre = weights.sum(2, keepdim=True).mT @ held_out

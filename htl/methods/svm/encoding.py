@@ -75,6 +75,7 @@ def train_svm(encoder: Encoder, labelled: Labelled, cost: float) -> EncodedSVM:
 
 
 def check_cost(cost: float) -> None:
+    """Refuse a value that cannot be LibSVM's C."""
     check_number("svm_cost", cost, 1e-9, 1e9)
 
 
@@ -104,7 +105,7 @@ class EncodingMethod(Method[Encoder]):
 
 @dataclass(kw_only=True)
 class SubspaceMethod(EncodingMethod):
-    """An encoding method that learns ``rank`` features from each task's bridge rows."""
+    """An encoding method that learns ``rank`` features from each task's bridge rows; see `PCA`."""
 
     rank: int = 20
     bridge: Selection = "relevant"
