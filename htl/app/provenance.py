@@ -1,7 +1,6 @@
 """The versions and digests that identify what a run's result was computed from."""
 
 import platform
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -12,6 +11,7 @@ import htl
 from htl.app.runs import MACHINE_KEYS, flatten
 from htl.data.files import file_digest
 from htl.runtime.cache import digest
+from htl.runtime.own_code import code_digests
 
 _PACKAGES = ("htl-torch", "torch", "torchvision", "kornia", "lightning", "hydra-core", "PyStemmer")
 """The packages whose versions can change a result."""
@@ -32,10 +32,7 @@ def run_key(settings: dict[str, Any], inputs: object, device_type: str) -> str:
     """A digest that is equal for runs that must give the same results.
 
     It covers the settings, the fingerprints in ``inputs``, the device type, `versions`, and the
-    source of each module that a ``_target_`` names, which may be the user's own.
+    user's own code that the settings lead to.
     """
     relevant = {key: value for key, value in flatten(settings).items() if key not in MACHINE_KEYS}
-    modules = [v.rpartition(".")[0] for k, v in relevant.items() if k.endswith("_target_")]
-    files = filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in modules))
-    code = [file_digest(Path(file)) for file in files]
-    return digest([relevant, inputs, device_type, versions(), code])
+    return digest([relevant, inputs, device_type, versions(), code_digests(settings)])

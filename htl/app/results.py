@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ RESULTS, EPISODES = "results.json", "episodes.csv"
 PREDICTIONS, TRACEBACK, CHECKPOINTS = "predictions.csv.gz", "traceback.txt", "checkpoints"
 _LEADING_KEYS = "status error method accuracy accuracy_std orig_accuracy device seconds".split()
 """The keys that come first in ``results.json``, where a reader sees them."""
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def task_name(classes: Sequence[str]) -> str:
@@ -45,5 +47,11 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def escape_formula(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    Example:
+        >>> [escape_formula(cell) for cell in ("-1", "-1+A1")]
+        ['-1', "'-1+A1"]
+    """
+    is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r"))
+    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(str(cell)) else cell

@@ -1,36 +1,49 @@
-"""The Hydra callback that runs before and after a sweep, and the names of its jobs' folders."""
+"""The Hydra callback that runs around a sweep and its jobs, and the names of the jobs' folders."""
 
 import hashlib
+import math
 import re
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from shlex import quote
 from typing import Any
+from uuid import uuid4
 
+from filelock import FileLock
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, read_write
 
+from htl.app.errors import one_line_errors
+from htl.app.folder import EVENTS, STATE, RunFolder, not_ours, quiet_event_writers
 from htl.app.launch import override_values
-from htl.app.results import TRACEBACK
-from htl.app.runs import MACHINE_KEYS, read_run, read_runs, short_names
-from htl.runtime.errors import InputError
+from htl.app.plugins import is_optuna, plugin_overrides, set_plugin_defaults
+from htl.app.results import RESULTS, write_text
+from htl.app.runs import MACHINE_KEYS, read_runs, short_names
+from htl.runtime.cache import WriteError
+from htl.runtime.own_code import read_module
+
+_CURVES, _STUDY = "curves", "optimization_results.yaml"
 
 
 def run_name(*keys: str, _root_: DictConfig) -> str:
     """An OmegaConf resolver that names a job's folder by its values of the swept keys.
 
-    If that folder already holds a job with other overrides, the keys that differ are added.
+    If a job with other overrides has claimed that folder, the keys that differ are added.
     """
     values, shown = override_values(_root_.hydra.overrides.task), list(keys)
-    sweep_folder = Path(_root_.hydra.sweep.dir)
-    while differing := _differing_keys(sweep_folder / _folder_name(shown, values), values):
-        if set(differing) <= set(shown):
-            return f"{_folder_name(shown, values)}-{_hash(str(sorted(values.items())))}"
-        shown += [key for key in differing if key not in shown]
-    return _folder_name(shown, values)
+    sweep_folder, name = Path(_root_.hydra.sweep.dir), _folder_name(keys, values)
+    with one_line_errors("htl"), _lock(sweep_folder):
+        while differing := differing_keys(values, RunFolder(sweep_folder / name).claim(values)):
+            added = [key for key in differing if key not in shown]
+            shown += added
+            longer = f"{name}-{_hash(str(sorted(values.items())))}"
+            name = _folder_name(shown, values) if added else longer
+    return name
 
 
 def swept_keys(subdir: str) -> list[str]:
@@ -43,13 +56,16 @@ def tensorboard_command(folder: Path) -> str:
     return f"tensorboard --logdir {quote(str(folder))}"
 
 
-def _differing_keys(folder: Path, values: Mapping[str, str]) -> list[str]:
-    """The keys in which the overrides of the folder's run differ from ``values``, if it has one."""
-    with suppress(InputError):
-        other = read_run(folder).results["overrides"]
-        keys = [key for key in {**values, **other} if key not in MACHINE_KEYS]
-        return [key for key in keys if values.get(key) != other.get(key)]
-    return []
+def differing_keys(values: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+    """The keys in which two jobs' overrides differ, apart from those that change no result."""
+    keys = [key for key in {**values, **other} if key not in MACHINE_KEYS]
+    return [key for key in keys if values.get(key) != other.get(key)]
+
+
+def _lock(sweep_folder: Path) -> FileLock:
+    """The lock on what the sweeps into one folder share: the jobs' names, and the curves."""
+    (sweep_folder / STATE).mkdir(parents=True, exist_ok=True)
+    return FileLock(sweep_folder / STATE / "sweep.lock")
 
 
 def _hash(text: str) -> str:
@@ -76,33 +92,83 @@ def _keys_to_sweep(overrides: list[str]) -> list[str]:
     return [key for key, override in last.items() if override.is_sweep_override()]
 
 
-def _failures(folder: Path) -> set[tuple[Path, int]]:
-    """The tracebacks below a folder, with the times that tell a new one from an earlier one."""
-    return {(file, file.stat().st_mtime_ns) for file in folder.rglob(TRACEBACK)}
+def _check_sweep_folder(folder: Path) -> None:
+    """Refuse a folder in which a sweep would replace another program's files."""
+    saved = folder / "multirun.yaml"  # Hydra's; empty while another sweep is writing it
+    if saved.exists() and (content := saved.read_bytes()) and b"app_name: htl" not in content:
+        raise not_ours(saved)
+    if any(folder.glob(f"{_CURVES}/*/{EVENTS}")) and not any(folder.rglob(RESULTS)):
+        raise not_ours(folder / _CURVES)
+
+
+def _keep_study(folder: Path) -> None:
+    """Copy Optuna's best trial to a file that the next study in this folder will not replace."""
+    if (path := folder / _STUDY).exists():
+        text = path.read_text("utf-8")
+        write_text(path.with_stem(f"{path.stem}-{_hash(text)}"), text)
 
 
 class Sweep(Callback):
-    """Names the jobs' folders, writes the sweep's curves, and reports the jobs that failed."""
+    """Names the jobs' folders, writes the sweep's curves, and reports the jobs that failed.
 
+    Hydra turns a callback's exception into a warning, so each hook exits by itself.
+    """
+
+    tally: Path | None = None
+    """A folder with an empty file for each job of this sweep, which may end in another process."""
+
+    @one_line_errors("htl")
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        read_module.cache_clear()
+        if (subdir := config.hydra.output_subdir) is not None:  # Hydra is about to write there
+            RunFolder(Path(config.hydra.run.dir)).enter(subdir)
+
+    @one_line_errors("htl")
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        hydra = config.hydra
-        self.earlier_failures = _failures(Path(hydra.sweep.dir))
+        read_module.cache_clear()
+        hydra, folder = config.hydra, Path(config.hydra.sweep.dir)
         is_grid = hydra.sweeper._target_.endswith("BasicSweeper")
         if not is_grid and config.protocol.validation_classes is None:
             sys.exit("htl: error: set protocol.validation_classes, to avoid tuning on test labels")
+        _check_sweep_folder(folder)
+        self.tally = folder.absolute() / STATE / uuid4().hex
+        set_plugin_defaults(hydra)
+        added = plugin_overrides(hydra)
         if not any(override.startswith("hydra.sweep.subdir") for override in hydra.overrides.hydra):
             params = [f"{k}={value}" for k, value in (hydra.sweeper.get("params") or {}).items()]
             keys = ",".join(f'"{key}"' for key in _keys_to_sweep([*params, *hydra.overrides.task]))
-            # Every launcher composes each job's config with these overrides.
-            with read_write(hydra.overrides.hydra):
-                hydra.overrides.hydra.append(f"hydra.sweep.subdir='${{run_name:{keys}}}'")
+            added.append(f"hydra.sweep.subdir='${{run_name:{keys}}}'")
+        # Every launcher composes each job's config with these overrides.
+        with read_write(hydra.overrides.hydra):
+            hydra.overrides.hydra.extend(added)
 
+    @one_line_errors("htl")
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        if self.tally is None:
+            return
+        failed = job_return.status == JobStatus.FAILED or math.isnan(job_return.return_value or 0)
+        self.tally.mkdir(parents=True, exist_ok=True)
+        (self.tally / f"{config.hydra.job.num}.{'failed' if failed else 'ok'}").touch()
+        if failed and job_return.status == JobStatus.COMPLETED and is_optuna(config.hydra):
+            # A NaN would end the study, where an exception marks the trial as failed.
+            job_return.status = JobStatus.FAILED
+            job_return.return_value = HydraException(f"see {config.hydra.runtime.output_dir}")
+
+    @one_line_errors("htl")
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         from htl.app.run.board import write_sweep_curves
 
-        folder = Path(config.hydra.sweep.dir)
-        runs = read_runs([folder])
-        write_sweep_curves(folder / "curves", runs)
-        print(f"Curves: {tensorboard_command(folder)}\nTables: htl-report {quote(str(folder))}")
-        if failed := len(_failures(folder) - self.earlier_failures):
-            sys.exit(f"htl: {failed} of the sweep's {len(runs)} jobs failed")
+        assert self.tally is not None
+        folder, ends = Path(config.hydra.sweep.dir), [job.suffix for job in self.tally.iterdir()]
+        shutil.rmtree(self.tally)
+        if any(folder.rglob(RESULTS)):
+            quiet_event_writers()
+            with _lock(folder):
+                _keep_study(folder)
+                try:
+                    write_sweep_curves(folder / _CURVES, read_runs([folder]))
+                except OSError as error:
+                    raise WriteError(error.errno, error.strerror, folder / _CURVES) from error
+            print(f"Curves: {tensorboard_command(folder)}\nTables: htl-report {quote(str(folder))}")
+        if failed := ends.count(".failed"):
+            sys.exit(f"htl: {failed} of the sweep's {len(ends)} jobs failed")

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -13,9 +15,11 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from htl.factorization.module import CMF
+from htl.runtime.cache import save_tensors
 from htl.runtime.monitor import monitor
 from htl.runtime.tuning import keep_temporaries
 
@@ -96,6 +100,31 @@ class _Checkpoint(ModelCheckpoint):
         """A finished fit needs no checkpoint."""
 
 
+class _AtomicCheckpoints(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        """Lightning's own way goes through a temporary folder, and can leave half a file."""
+        save_tensors(Path(path), checkpoint)
+
+
+@contextmanager
+def _callers_signals(trainer: Trainer) -> Iterator[None]:
+    """Leave signals to the caller. Lightning has no setting for this.
+
+    It would answer SIGTERM with status 0 after the iteration, whatever a job scheduler's handler
+    does, and it turns Ctrl-C into `SystemExit` and ignores the next one.
+    """
+    connector: Any = trainer._signal_connector
+    connector.register_signal_handlers = lambda: None
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, on_interrupt)
+        raise stop.__context__ from None
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Suppress Lightning's banner, and its advice on accelerators and data loaders."""
@@ -132,7 +161,7 @@ def train(
     keep_temporaries()
     device, checkpoint = module.active.device, monitor().checkpoint()
     with _quiet(), monitor().progress("Factorization, iterations", None) as advance:
-        Trainer(
+        trainer = Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             strategy=_StayOnDevice(device),
@@ -146,9 +175,10 @@ def train(
             enable_progress_bar=False,
             enable_model_summary=False,
             # One process, even inside a SLURM or MPI job.
-            plugins=[LightningEnvironment()],
-        ).fit(
-            module,
-            ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None,
-            weights_only=True,
+            plugins=[LightningEnvironment(), _AtomicCheckpoints()],
+            # Under SLURM, Lightning resumes from any hpc_ckpt_*.ckpt that it finds in this folder.
+            default_root_dir=os.devnull,
         )
+        resumed = checkpoint if checkpoint and checkpoint.exists() else None
+        with _callers_signals(trainer):
+            trainer.fit(module, ckpt_path=resumed, weights_only=True)

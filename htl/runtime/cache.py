@@ -111,14 +111,30 @@ class Cache:
             raise InputError(f"{cause}; set another cache_dir") from error
 
 
+class WriteError(OSError):
+    """A failure to write, whose text is one plain line. Takes an errno, its text and a path."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yield a binary file that replaces ``path`` once it is complete. Creates missing folders."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a binary file that replaces ``path`` once it is complete. Creates missing folders.
+
+    A failure leaves ``path`` as it was, and no other file. An `OSError` becomes a `WriteError`.
+    """
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        yield file
-    partial.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror, str(path)) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 def filled_folder(path: Path, build: Callable[[Path], Path | None]) -> None:
@@ -137,7 +153,10 @@ def save_tensors(path: Path, value: object) -> None:
     import torch  # `htl --help` imports this module, and must not wait for torch
 
     with atomic_write(path) as file:
-        torch.save(value, file)
+        try:
+            torch.save(value, file)
+        except RuntimeError as error:  # after a failed write, torch fails again to end the archive
+            raise error.__context__ or error from None
 
 
 def load_checked(path: Path) -> Any:

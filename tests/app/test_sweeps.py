@@ -108,7 +108,7 @@ def test_a_stopped_job_is_not_taken_for_finished(htl, monkeypatch):
     assert "Finished before" not in htl("-m", "method=pca").out
 
 
-def test_changed_data_runs_again_and_a_failure_keeps_the_previous_result(htl, toy_folder):
+def test_changed_data_runs_again(htl, toy_folder):
     shutil.copytree(toy_folder, "photos")
     sweep = "-m", "method=orig", "data=photos", "data.root=photos"
     htl(*sweep)
@@ -116,11 +116,6 @@ def test_changed_data_runs_again_and_a_failure_keeps_the_previous_result(htl, to
     Path("photos/target/dots/03.jpg").unlink()
     assert "Finished before" not in htl(*sweep).out
     assert results("sweep/run")["data_fingerprint"] != fingerprint
-    finished = Path("sweep/run/results.json").read_bytes()
-    shutil.rmtree("photos")
-    assert htl(*sweep).code == 1
-    assert results("sweep/run")["status"] == "failed"
-    assert Path("sweep/run/previous_results.json").read_bytes() == finished
 
 
 def test_other_settings_in_the_same_folder_add_to_the_sweep(htl):
@@ -156,6 +151,26 @@ def test_launchers_share_a_cold_cache(htl, launcher):
         for folder in ("launched", "sweep")
     )
     assert launched == pytest.approx(local, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("visible", "typed", "seen", "minutes"),
+    [
+        (None, [], "0,1,2", 365 * 24 * 60),
+        ("2,5", ["hydra.launcher.timeout_min=60"], "2,5", 60),
+    ],
+)
+def test_submitit_local_sees_the_gpus_and_has_no_time_limit(
+    htl, monkeypatch, visible, typed, seen, minutes
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    if visible is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    title = "report.title='${oc.env:CUDA_VISIBLE_DEVICES} ${oc.env:SUBMITIT_LOCAL_TIMEOUT_S}'"
+    outcome = htl("-m", "hydra/launcher=submitit_local", "method=orig", "device=cpu", title, *typed)
+    assert outcome.code == 0
+    assert results("sweep/run")["config"]["report"]["title"] == f"{seen} {60 * minutes}"
 
 
 def test_parallel_jobs_take_the_gpus_in_turn(monkeypatch):

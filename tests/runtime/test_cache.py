@@ -43,7 +43,16 @@ def test_an_interrupted_write_leaves_no_entry(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "save", save)
     with pytest.raises(KeyboardInterrupt):
         Cache(tmp_path).fetch("kind", "key", lambda: 1)
-    assert not list(tmp_path.glob("kind/*.pt"))
+    assert [file for file in tmp_path.glob("kind/*") if file.suffix != ".lock"] == []
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("size", [1, 10**6])
+def test_a_full_disk_is_named_and_leaves_no_file(tmp_path, size):
+    (tmp_path / ".model.pt.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"^cannot write \S+model.pt: No space left on device$"):
+        cache.save_tensors(tmp_path / "model.pt", torch.zeros(size))
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unwritable_cache_is_named(tmp_path):

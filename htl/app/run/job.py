@@ -1,11 +1,12 @@
 """One Hydra job: its folder, its device, and the files that it leaves when it ends or fails."""
 
+import errno
 import math
 import os
 import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,19 +17,24 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from htl.app.components import build_components, resolve
+from htl.app.folder import RunFolder, quiet_event_writers
 from htl.app.launch import override_values, plain_key
 from htl.app.markup import one_line
 from htl.app.provenance import run_key, versions
-from htl.app.results import CHECKPOINTS, EPISODES, PREDICTIONS, RESULTS, TRACEBACK, write_results
+from htl.app.results import CHECKPOINTS, EPISODES, PREDICTIONS, TRACEBACK, write_results, write_text
 from htl.app.run import board
 from htl.app.run.experiment import run_experiment
 from htl.app.run.recorder import Recorder
-from htl.app.runs import Run, read_run
-from htl.app.sweep import swept_keys, tensorboard_command
+from htl.app.runs import Run
+from htl.app.sweep import differing_keys, swept_keys, tensorboard_command
 from htl.evaluation.scoring import check_has_labels
 from htl.runtime import distributed
+from htl.runtime.cache import WriteError
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError
+from htl.runtime.own_code import code_digests
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def job_device(name: str, job: int, parallel: bool) -> torch.device:
@@ -51,6 +57,7 @@ class Job:
         self.in_sweep = hydra.mode == RunMode.MULTIRUN
         self.parallel = self.in_sweep and not hydra.launcher._target_.endswith("BasicLauncher")
         self.recorder, self.start = Recorder(self.folder), time.perf_counter()
+        self.files, self.started = RunFolder(self.folder), False
         choices = hydra.runtime.choices
         sweep: Any = OmegaConf.to_container(hydra.sweep, resolve=False)
         self.results: dict[str, Any] = {
@@ -65,13 +72,17 @@ class Job:
 
     def run(self) -> float | None:
         """Run the job. Returns the validation accuracy, so no sweeper can tune on test accuracy."""
-        try:
-            with self.recorder.listening():
-                self._evaluate()
-        except Exception as error:
-            return self._fail(error)
-        finally:
-            self.recorder.close()
+        quiet_event_writers()
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.files.locked())
+                with self.recorder.listening():
+                    self._evaluate()
+            except Exception as error:
+                return self._fail(error)
+            finally:
+                with suppress(OSError):  # a run that succeeds has closed it already
+                    self.recorder.close()
         if not self.in_sweep:
             print(f"Results: {self.folder}\nCurves:  {tensorboard_command(self.folder)}")
         return self.results["validation_accuracy"]
@@ -80,8 +91,11 @@ class Job:
         """Check the settings, read the data, run the experiment and save its results."""
         results, recorder = self.results, self.recorder
         results["config"] = settings = resolve(self.config)
+        results["code"] = code_digests(settings)  # read before it is imported, so never newer
         components = build_components(self.config)
         distributed.join()
+        outputs = [EPISODES, PREDICTIONS] if components.log.predictions else [EPISODES]
+        distributed.from_first(lambda: self.files.check(outputs))
         has_ranks = distributed.ranks() > 1
         number = int(os.environ["LOCAL_RANK"]) if has_ranks else results["job"]
         device = job_device(str(settings["device"]), number, self.parallel or has_ranks)
@@ -96,41 +110,29 @@ class Job:
         results |= {"seed": settings["seed"], "device": str(device), "ignored": components.ignored}
         fingerprints = [records.fingerprint, components.images.fingerprint]
         results["key"] = key = run_key(settings, fingerprints, device.type)
-        earlier = distributed.from_first(self._earlier_results) if self.in_sweep else {}
+        earlier = distributed.from_first(self.files.finished) if self.in_sweep else {}
         if earlier.get("key") == key:
             print("Finished before, with the same config, data and code.\n")
             self.results = earlier | {name: results[name] for name in ("job", "swept", "overrides")}
             write_results(self.folder, self.results)
-            (self.folder / TRACEBACK).unlink(missing_ok=True)
+            self.files.remove(TRACEBACK)
             return
-        self._clear_folder()
+        self.files.clear()
+        self.started = True
         self._save(error="the run did not finish: it was stopped, or is still going")
+        self.files.reserve(outputs)
+        with self.files.reserving_events():
+            recorder.writer.flush()
         recorder.bridge, recorder.key = records.bridge_target, key
         results |= run_experiment(results["method"], components, records, recorder)
         board.write_result(recorder.writer, Run(self.folder, results))
         recorder.close()
         results["status"] = "ok"
         self._save()
-        for checkpoint in self.folder.glob(f"{CHECKPOINTS}/{key}-*.ckpt"):
+        for checkpoint in list(self.folder.glob(f"{CHECKPOINTS}/{key}-*.ckpt")):
             checkpoint.unlink()
-        with suppress(OSError):
-            (self.folder / CHECKPOINTS).rmdir()
-
-    def _earlier_results(self) -> dict[str, Any]:
-        """The results of a finished run in this folder, or an empty dictionary."""
-        with suppress(InputError):
-            if (run := read_run(self.folder)).ok and run.episodes():
-                return run.results
-        return {}
-
-    def _clear_folder(self) -> None:
-        """Delete an earlier run's files, but keep finished results as ``previous_*``."""
-        if self._earlier_results():
-            for path in (self.folder / RESULTS, self.folder / EPISODES):
-                path.replace(path.with_stem(f"previous_{path.stem}"))
-        board.clear_events(self.folder)
-        for name in (EPISODES, PREDICTIONS, TRACEBACK):
-            (self.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                checkpoint.parent.rmdir()
 
     def _save(self, **extra: object) -> None:
         """Write ``results.json``, with the times and notes so far."""
@@ -141,16 +143,30 @@ class Job:
 
     def _fail(self, error: Exception) -> float:
         """Record the error and exit; or in a sweep return NaN, so that the other jobs go on."""
-        is_input = isinstance(error, InputError)
-        cause = one_line(str(error) if is_input else f"{type(error).__name__}: {error}")
-        self.results["status"] = "failed"
-        if self._earlier_results():
-            self._clear_folder()
-        self._save(error=cause)
-        path = self.folder / TRACEBACK
-        path.write_text(traceback.format_exc(), encoding="utf-8", errors="backslashreplace")
-        print(f"htl: error: {cause}" + ("" if is_input else f" (see {path})"), file=sys.stderr)
+        is_input, hint = isinstance(error, InputError), ""
+        if isinstance(error, OSError) and error.errno in _NO_ROOM and not error.filename:
+            error = WriteError(error.errno, error.strerror, f"to {self.folder}")
+        is_plain = is_input or isinstance(error, WriteError)
+        cause = one_line(str(error) if is_plain else f"{type(error).__name__}: {error}")
+        details = traceback.format_exc()
+        with suppress(InputError, OSError):  # the folder may be someone else's, or the disk full
+            self._record_failure(cause, details)
+            hint = "" if is_plain else f" (see {self.folder / TRACEBACK})"
+        print(f"htl: error: {cause}{hint}", file=sys.stderr)
         # All ranks raise an InputError together. Any other error leaves this rank out of step.
         if not self.in_sweep or (distributed.ranks() > 1 and not is_input):
             sys.exit(1)
         return math.nan
+
+    def _record_failure(self, cause: str, details: str) -> None:
+        """Write the traceback and the status. A rerun that cannot start changes no results."""
+        self.files.check([])
+        finished = self.files.finished()
+        if not finished or differing_keys(self.results["overrides"], finished["overrides"]):
+            if self.started:
+                self.files.remove(EPISODES, PREDICTIONS)  # they may be incomplete
+            else:
+                self.files.clear()
+            self._save(status="failed", error=cause)
+        self.files.reserve([TRACEBACK])
+        write_text(self.folder / TRACEBACK, details)
