@@ -3,19 +3,18 @@
 Config files cannot change them, as they would shadow the plugins' own configs of the same names.
 """
 
+import math
 import os
+from collections.abc import Container
 
 from omegaconf import DictConfig, OmegaConf, read_write
-
-from htl.app.launch import override_values
 
 _GPUS = "CUDA_VISIBLE_DEVICES"
 _YEAR = 365 * 24 * 60
 """In minutes. submitit has no way to say that there is no limit."""
 
 
-def is_optuna(hydra: DictConfig) -> bool:
-    """Whether the sweeper in Hydra's part of a config is Optuna's."""
+def _is_optuna(hydra: DictConfig) -> bool:
     return hydra.sweeper._target_.endswith(".OptunaSweeper")
 
 
@@ -23,22 +22,31 @@ def _is_submitit_local(hydra: DictConfig) -> bool:
     return hydra.launcher._target_.endswith("submitit_launcher.LocalLauncher")
 
 
-def set_plugin_defaults(hydra: DictConfig) -> None:
-    """Have Optuna maximise and outlive a failed trial, and ``submitit_local`` stop no job.
+def set_plugin_defaults(hydra: DictConfig, typed: Container[str]) -> None:
+    """Have Optuna maximise, and ``submitit_local`` stop no job.
 
-    A value that is typed, or that differs from the plugin's default, stays.
+    A ``typed`` key keeps its value, and so does a time limit other than the plugin's default.
     """
     changes: list[tuple[str, object, object]] = []
-    if is_optuna(hydra):
+    if _is_optuna(hydra):
         changes += [("sweeper.direction", hydra.sweeper.direction, "maximize")]
-        changes += [("sweeper.max_failure_rate", 0, 1)]
     if _is_submitit_local(hydra):
         changes += [("launcher.timeout_min", 60, _YEAR)]
-    typed = override_values(hydra.overrides.hydra)
     for key, default, value in changes:
         if f"hydra.{key}" not in typed and OmegaConf.select(hydra, key) == default:
             with read_write(hydra):
                 OmegaConf.update(hydra, key, value)
+
+
+def failed_value(hydra: DictConfig) -> float:
+    """What the sweeper is told of a failed job: for Optuna, the worst value that there is.
+
+    A NaN would end its study. Of a trial that is marked as failed its sampler learns nothing, and
+    then spends nearly all further trials on settings like it.
+    """
+    if not _is_optuna(hydra):
+        return math.nan
+    return math.inf if "minimize" in str(hydra.sweeper.direction) else -math.inf
 
 
 def plugin_overrides(hydra: DictConfig) -> list[str]:

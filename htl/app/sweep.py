@@ -14,14 +14,13 @@ from uuid import uuid4
 from filelock import FileLock
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobReturn, JobStatus
-from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from htl.app.errors import one_line_errors
 from htl.app.folder import EVENTS, STATE, RunFolder, not_ours, quiet_event_writers
 from htl.app.launch import override_values
-from htl.app.plugins import is_optuna, plugin_overrides, set_plugin_defaults
+from htl.app.plugins import failed_value, plugin_overrides, set_plugin_defaults
 from htl.app.results import RESULTS, write_text
 from htl.app.runs import MACHINE_KEYS, read_runs, short_names
 from htl.runtime.cache import WriteError
@@ -103,8 +102,12 @@ def _check_sweep_folder(folder: Path) -> None:
 
 def _keep_study(folder: Path) -> None:
     """Copy Optuna's best trial to a file that the next study in this folder will not replace."""
-    if (path := folder / _STUDY).exists():
-        text = path.read_text("utf-8")
+    if not (path := folder / _STUDY).exists():
+        return
+    text = path.read_text("utf-8")
+    if math.isinf(OmegaConf.select(OmegaConf.create(text), "best_value", default=0)):
+        path.unlink()  # every trial failed, so none is the best
+    else:
         write_text(path.with_stem(f"{path.stem}-{_hash(text)}"), text)
 
 
@@ -132,11 +135,14 @@ class Sweep(Callback):
             sys.exit("htl: error: set protocol.validation_classes, to avoid tuning on test labels")
         _check_sweep_folder(folder)
         self.tally = folder.absolute() / STATE / uuid4().hex
-        set_plugin_defaults(hydra)
-        added = plugin_overrides(hydra)
-        if not any(override.startswith("hydra.sweep.subdir") for override in hydra.overrides.hydra):
+        # Unresolved, as an override may refer to what only a job has.
+        typed: Any = OmegaConf.to_container(hydra.overrides, resolve=False)
+        typed_keys = override_values(typed["hydra"])
+        set_plugin_defaults(hydra, typed_keys)
+        self.failed_value, added = failed_value(hydra), plugin_overrides(hydra)
+        if "hydra.sweep.subdir" not in typed_keys:
             params = [f"{k}={value}" for k, value in (hydra.sweeper.get("params") or {}).items()]
-            keys = ",".join(f'"{key}"' for key in _keys_to_sweep([*params, *hydra.overrides.task]))
+            keys = ",".join(f'"{key}"' for key in _keys_to_sweep([*params, *typed["task"]]))
             added.append(f"hydra.sweep.subdir='${{run_name:{keys}}}'")
         # Every launcher composes each job's config with these overrides.
         with read_write(hydra.overrides.hydra):
@@ -149,10 +155,8 @@ class Sweep(Callback):
         failed = job_return.status == JobStatus.FAILED or math.isnan(job_return.return_value or 0)
         self.tally.mkdir(parents=True, exist_ok=True)
         (self.tally / f"{config.hydra.job.num}.{'failed' if failed else 'ok'}").touch()
-        if failed and job_return.status == JobStatus.COMPLETED and is_optuna(config.hydra):
-            # A NaN would end the study, where an exception marks the trial as failed.
-            job_return.status = JobStatus.FAILED
-            job_return.return_value = HydraException(f"see {config.hydra.runtime.output_dir}")
+        if failed and job_return.status == JobStatus.COMPLETED:
+            job_return.return_value = self.failed_value
 
     @one_line_errors("htl")
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:

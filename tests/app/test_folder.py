@@ -143,6 +143,15 @@ def test_two_sweeps_at_once_keep_all_results_and_count_their_own_failures(htl):
     assert len({json.dumps(run.results["overrides"]) for run in finished}) == 6
 
 
+def test_sweeps_into_numbered_folders_keep_results_and_report_failures(htl):
+    sweep = "-m", *QUICK, "hydra.sweep.subdir=${hydra.job.num}"
+    assert htl(*sweep, "protocol.shots=1").code == 0
+    finished = outputs("sweep/0")
+    assert htl(*sweep, "protocol.shots=2,99").code == 1
+    assert len(finished) == 4
+    assert set(finished) <= everything("sweep")
+
+
 def test_a_run_waits_for_the_one_in_its_folder(tmp_path):
     def second():
         with RunFolder(tmp_path).locked():

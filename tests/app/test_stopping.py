@@ -12,7 +12,7 @@ import torch
 
 from htl.app import fit, predict
 from htl.app.run import board, experiment, job
-from htl.factorization import CMF, Relation, make_cmf, train, training
+from htl.factorization import Relation, make_cmf, train, training
 from htl.models import Model
 from htl.runtime import cache
 
@@ -133,7 +133,7 @@ def assert_one_plain_line(outcome):
         pytest.param(experiment, "write_text", "method=orig", id="episodes"),
         pytest.param(experiment, "evaluate", "method=orig log.predictions=true", id="predictions"),
         pytest.param(board, "write_result", "method=orig", id="events"),
-        pytest.param(CMF, "training_step", "method=htlic", id="curves"),
+        pytest.param(training, "Trainer", "method=htlic", id="curves"),
         pytest.param(training, "save_tensors", "method=htlic", id="checkpoint"),
         pytest.param(
             board, "write_sweep_curves", "-m method=orig protocol.shots=1,2,3,4", id="end"

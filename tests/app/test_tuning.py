@@ -1,5 +1,6 @@
 """Real studies with Hydra's Optuna sweeper."""
 
+import math
 from pathlib import Path
 
 import optuna
@@ -20,9 +21,9 @@ STORAGE = "sqlite:///studies.db"
 
 def test_a_study_maximises_the_validation_accuracy_and_outlives_failed_trials(htl):
     stored = f"hydra.sweeper.storage={STORAGE}", "hydra.sweeper.study_name=shots"
-    outcome = htl(*STUDY, *stored, "hydra.sweeper.n_trials=8", "protocol.shots=99,1,12")
+    outcome = htl(*STUDY, *stored, "hydra.sweeper.n_trials=8", "protocol.shots=12,99,1")
     trials = optuna.load_study("shots", STORAGE).trials
-    failed = [trial for trial in trials if trial.state.name == "FAIL"]
+    failed = [trial for trial in trials if trial.value == -math.inf]
     assert len(trials) == 8
     assert failed == [trial for trial in trials if trial.params["protocol.shots"] == 99]
     assert f"{len(failed)} of the sweep's 8 jobs failed" in outcome.err
@@ -35,6 +36,12 @@ def test_a_study_maximises_the_validation_accuracy_and_outlives_failed_trials(ht
     best = OmegaConf.load("sweep/optimization_results.yaml")
     assert scores[12] > scores[1]
     assert (dict(best.best_params), best.best_value) == ({"protocol.shots": 12}, scores[12])
+
+
+def test_a_study_whose_trials_all_fail_names_no_best(htl):
+    outcome = htl(*STUDY, "hydra.sweeper.n_trials=2", "protocol.shots=98,99")
+    assert outcome.err.splitlines()[-1] == "htl: 2 of the sweep's 2 jobs failed"
+    assert not list(Path("sweep").glob("optimization_*"))
 
 
 def test_a_second_study_keeps_the_first_ones_best_trial(htl):
