@@ -68,6 +68,7 @@ def write_features(folder: Path, **sizes: int) -> list[str]:
         x=problem.target,
         y=labels,
         z=problem.bridge.target,
+        b=problem.bridge.matches.byte().argmax(0),
         c=problem.source.labels,
     )
     for name, m in (
@@ -77,12 +78,11 @@ def write_features(folder: Path, **sizes: int) -> list[str]:
     ):
         scipy.sparse.save_npz(folder / name, synthetic.to_scipy(m), False)
     roles = """target=dense.npz:x labels=dense.npz:y bridge_target=dense.npz:z bridge_source=t.npz
-    bridge_labels=dense.npz:y source=s.npz source_labels=dense.npz:c corpus=f.npz
+    bridge_labels=dense.npz:b source=s.npz source_labels=dense.npz:c corpus=f.npz
     bridge_kind=tagged_targets"""
     return [
         "data=features",
         f"data.root={folder}",
-        "method.bridge=relevant",
         *(f"data.{r}" for r in roles.split()),
     ]
 
@@ -115,6 +115,8 @@ EVERY = "method=orig,pca,tag,search_image,cca,aplsa,tlrisk,htlic,tlrisk_plus,htl
 LOSSES = """method=htlic method.max_iterations=3 sample.documents=2000
 F.loss=squared,huber,poisson,logistic"""
 ONE_TASK = "protocol.ways=all protocol.repeats=1"
+FIT = "output=model.pt"
+"""The setting that makes a case run htl-fit in place of htl."""
 SMALL = (192, 144)
 CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {
     "corpus_1x": (
@@ -142,30 +144,46 @@ CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {
         "method=tlrisk_plus",
     ),
     **{
-        name: (partial(write_features, **sizes), f"{EVERY} {ONE_TASK if '256' in name else ''}")
+        name: (
+            partial(write_features, **sizes),
+            f"{EVERY} method.bridge=relevant {ONE_TASK if '256' in name else ''}",
+        )
         for name, sizes in synthetic.WIDE.items()
     },
+    "6000_labels": (partial(write_features, classes=2, each=3000, documents=100), FIT),
+    "100000_bridge_rows": (
+        partial(write_features, classes=8, each=50, documents=100, bridge_rows=100_000),
+        "",
+    ),
+    "1000_classes": (
+        partial(write_features, classes=1000, each=3, documents=100),
+        f"method=tlrisk protocol.shots=1 {ONE_TASK}",
+    ),
     "200000_words": (write_texts, "method=orig,tlrisk,tlrisk_plus protocol.repeats=5"),
 }
 
 
 # Linux's own figure for the process, as getrusage would count the parent's memory too.
 _MEASURED = """
-import atexit, htl.app.main
+import atexit, htl.app.{command}
 atexit.register(lambda: print(*[line for line in open("/proc/self/status") if "VmHWM" in line]))
-htl.app.main.main()
+htl.app.{command}.main()
 """
 
 
 def run(arguments: list[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         start, own = time.perf_counter(), [f"cache_dir={folder}/cache", f"hydra.sweep.dir={folder}"]
+        command, flags = ("fit", []) if FIT in arguments else ("main", ["-m"])
         job = subprocess.Popen(
-            [sys.executable, "-c", _MEASURED, "-m", *arguments, *own],
+            [sys.executable, "-c", _MEASURED.format(command=command), *flags, *arguments, *own],
+            cwd=folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
         peak = int(job.communicate()[0].split()[-2]) * 1024 / 1e9
+        if job.returncode:
+            return "failed"
         runs = sorted(
             (json.loads(f.read_text()) for f in Path(folder).glob("*/results.json")),
             key=lambda r: r["job"],
@@ -188,7 +206,7 @@ if __name__ == "__main__":
     parser.add_argument("--losses", action="store_true")
     options = parser.parse_intermixed_args()
     for name in options.only or CASES:
-        (write, settings), folder = CASES[name], options.folder / name
+        (write, settings), folder = CASES[name], options.folder.resolve() / name
         if not (selection := folder / "arguments.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
             selection.write_text(json.dumps(write(folder)))

@@ -46,18 +46,24 @@ def histograms(labels: NDArray, width: int, seed: int) -> NDArray:
     rng, fixed = np.random.default_rng(seed), np.random.default_rng(1)
     styles = rng.normal(size=(len(labels), 30)) @ fixed.normal(size=(30, width)) / 8
     rates = np.exp(
-        fixed.normal(size=width) / 2 + fixed.normal(size=(256, width))[labels] / 14 + styles
+        fixed.normal(size=width) / 2 + fixed.normal(size=(1000, width))[labels] / 14 + styles
     )
     return rng.poisson(1700 * rates / rates.sum(1, keepdims=True)).astype(np.float32)
 
 
 def problem(
-    classes: int = 19, each: int = 300, words: int = 512, tags: int = 2795, documents: int = 279_500
+    classes: int = 19,
+    each: int = 300,
+    words: int = 512,
+    tags: int = 2795,
+    documents: int = 279_500,
+    bridge_rows: int | None = None,
 ) -> tuple[Problem, torch.Tensor]:
     """By default Zhu et al.'s size: 5,700 target and bridge images each, and 18M entries in F."""
     labels, sources = np.arange(classes * each) % classes, np.arange(classes * 100) % classes
-    matches = torch.from_numpy(labels == np.arange(classes)[:, None])
-    sides = histograms(labels, words, 2), bags(labels, 12, tags, 3)
+    topics = np.arange(bridge_rows or len(labels)) % classes
+    matches = torch.from_numpy(topics == np.arange(classes)[:, None])
+    sides = histograms(topics, words, 2), bags(topics, 12, tags, 3)
     bridge = Bridge(*(to_matrix("bridge", side) for side in sides), matches=matches)
     source = Source(
         to_matrix("source", bags(sources, 60, tags, 4, binary=False)), torch.from_numpy(sources)
