@@ -5,6 +5,9 @@ run:
 sweep:
   dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
 callbacks:
+  unread:
+    _target_: htl.app.refusal.RefuseUnread
+    command: htl
   sweep:
     _target_: htl.app.sweep.Sweep
 job:

@@ -16,7 +16,7 @@ defaults:
   - command
 
 # Every method's settings are declared here, so that one sweep can cross methods and settings.
-# A method is given the ones that it takes.
+# A method is given the ones that it takes. Typing one that no job reads is an error.
 method:
   bridge: relevant      # a task's bridge rows: those that hold its keywords, or all
   svm_cost: 10.0        # LibSVM's C

@@ -63,12 +63,17 @@ class Outcome:
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path, cache):
-    """Runs a command's entry point in this process, from an empty folder."""
+    """Runs a command's entry point in this process, from an empty folder.
+
+    `SMALL_OVERRIDES` are left out where the data has no images, since they would be refused.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(loading, "_loaded", {})
     monkeypatch.setenv("HTL_CACHE_DIR", str(cache.directory))
 
     def run(entry_point, *arguments):
+        if {"data=text", "data=features"} & set(arguments):
+            arguments = [word for word in arguments if word not in SMALL_OVERRIDES]
         monkeypatch.setattr(sys, "argv", ["htl", *map(str, arguments)])
         capsys.readouterr()
         code, message = 0, ""

@@ -62,8 +62,9 @@ def test_the_guide_runs_from_the_wheel(site, tmp_path, cache):
         "HTL_CACHE_DIR": str(cache.directory),
     }
     guide = (ROOT / "docs/extending.md").read_text("utf-8")
-    small = " ".join([*SMALL_OVERRIDES, "protocol.repeats=3", "method.max_iterations=3"])
-    script = [f'htl() {{ command htl "$@" {small}; }}']
+    small = " ".join([*SMALL_OVERRIDES, "protocol.repeats=3"])
+    short = '$([[ "$*" == *method=htlic* ]] && echo method.max_iterations=3)'
+    script = [f'htl() {{ command htl "$@" {small} {short}; }}']
     for number, (kind, block) in enumerate(re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL)):
         named = re.match(r"# (\S+\.(py|yaml))\n", block)
         file = tmp_path / (named[1] if named else f"block{number}.py")

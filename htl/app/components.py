@@ -14,7 +14,8 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from htl.data import CaltechCoco, DataSet, Features, Texts, Toy
+from htl.app.unread import BUILT_IN, METHOD_GROUPS, Unread, unread_settings
+from htl.data import CaltechCoco, DataSet, Features, Records, Texts, Toy
 from htl.evaluation import Protocol
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.methods import Method, Orig
@@ -25,12 +26,6 @@ from htl.runtime.errors import InputError, SettingError, check_choice, check_see
 
 Settings = dict[str, Any]
 """A config as nested plain dictionaries."""
-_METHOD_GROUPS = ("dissimilarity", "loss", "solver")
-"""The config groups that are passed to a method as the arguments of the same names."""
-_BUILT_IN = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
-"""HTLIC's relations and factors, which have top-level keys in the config."""
-_BRIDGE_KEYS = ("sample.bridge_rows", "sample.irrelevant", "control")
-"""The keys that have no effect on a method that reads no bridge."""
 
 
 @dataclass
@@ -59,8 +54,45 @@ class Components:
     control: Callable[[Problem, int], Problem]
     log: Log
     cache: Cache
-    ignored: list[str]
-    """The keys and groups that have no effect on this run."""
+    fits: bool
+    """Whether they are for ``htl-fit``, which evaluates nothing."""
+    written: Settings
+    """The config, with its interpolations unresolved."""
+    not_taken: dict[str, list[str]]
+    """The keys that make each argument which the method is not given."""
+    takes_seed: bool
+    """Whether the method or one of its parts is given the seed."""
+    records: Records[Any] | None = None
+    """The data, once `read` has read it."""
+
+    def read(self) -> Records[Any]:
+        """Read the method's roles. They show which settings a user's own data class leaves out."""
+        self.records = self.data.read(self.method.roles)
+        if "features" in self.unread:  # or a network would be downloaded for its fingerprint
+            self.images = VisualWords()
+        return self.records
+
+    @property
+    def has_test_set(self) -> bool:
+        """Whether the data has a fixed split."""
+        if self.records is None:
+            return isinstance(self.data, DataSet | Features) and self.data.test is not None
+        return self.records.training is not None
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether ``orig`` is evaluated beside the method."""
+        return not self.fits and (self.protocol.has_labels or self.has_test_set)
+
+    @property
+    def unread(self) -> Unread:
+        """The keys and groups that have no effect on this run, each with what would read it."""
+        return unread_settings(self)
+
+    @property
+    def ignored(self) -> list[str]:
+        """The keys of `unread`, as ``results.json`` lists them."""
+        return list(self.unread)
 
     @property
     def feature_options(self) -> dict[str, Any]:
@@ -79,37 +111,43 @@ def resolve(config: DictConfig) -> Settings:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
 
 
-def build_components(config: DictConfig) -> Components:
-    """Instantiate all of a run's objects, so that a bad setting fails before any data is read."""
-    settings = resolve(config)
+def build_components(config: DictConfig, fits: bool = False) -> Components:
+    """Instantiate a run's objects, so that a bad setting fails before any data is read.
+
+    Args:
+        config: The job's config. Hydra's own part of it may be there.
+        fits: Whether the command is ``htl-fit``.
+    """
+    written = cast(Settings, OmegaConf.to_container(config))
+    written["hydra"] = {name: written.get("hydra", {}).get(name) for name in ("run", "sweep")}
+    settings = resolve(OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]))
     seed, directory = settings["seed"], settings["cache_dir"]
     check_seed(seed)
     disk_cache = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
     check_choice("report.metric", settings["report"]["metric"], ("accuracy", "error"))
-    groups = {name: _build(name, config, seed=seed) for name in _METHOD_GROUPS}
-    for group, names in _BUILT_IN.items():
-        added = _instantiate(group, config) if settings[group] else {}
-        groups[group] = {name: _instantiate(name, config) for name in names} | added
+
     # The base config declares every method's keys. A method gets those that it has a parameter for.
     make_method = _instantiate("method", config, _partial_=True)
     shared = {k: make_method.keywords.pop(k) for k in base_config()["method"] if k in config.method}
+    taken = inspect.signature(make_method.func).parameters.keys() - make_method.keywords.keys()
+    groups = {name: _build(name, config, seed=seed) for name in METHOD_GROUPS if name in taken}
+    for group in taken & BUILT_IN.keys():
+        added = _instantiate(group, config) if settings[group] else {}
+        groups[group] = {name: _instantiate(name, config) for name in BUILT_IN[group]} | added
     method = _call("method", make_method, seed=seed, **shared, **groups)
-    data = _build("data", config, cache=disk_cache)
+    sources = {name: [f"method.{name}"] for name in shared}
+    sources |= {name: [name, *BUILT_IN.get(name, ())] for name in [*METHOD_GROUPS, *BUILT_IN]}
+    takers = [make_method.func, *(type(groups[name]) for name in taken & {*METHOD_GROUPS})]
 
-    accepted = inspect.signature(type(method)).parameters
-    for name in getattr(data, "corpora", None) or () if "relations" in accepted else ():
+    data = _build("data", config, cache=disk_cache)
+    for name in getattr(data, "corpora", None) or () if "relations" in groups else ():
         if all((entry.get("data") or key) != name for key, entry in groups["relations"].items()):
             fix = f"add +relations.{name}.weight=0.15"
             raise InputError(f"no relation reads data.corpora.{name}; {fix}")
-    ignored = [f"method.{key}" for key in shared if key not in accepted]
-    ignored += [group for group in groups if group not in accepted]
-    ignored += [key for group, keys in _BUILT_IN.items() if group not in accepted for key in keys]
-    ignored += ["sample.documents"] if "corpus" not in method.roles else []
-    ignored += _BRIDGE_KEYS if "bridge" not in method.roles else []
-    ignored += ["features"] if isinstance(data, Texts | Features) else []
+    has_images = not isinstance(data, Texts | Features)
     return Components(
         data=data,
-        images=_build("features", config),
+        images=_build("features", config) if has_images else VisualWords(),
         text=_call("text", partial(TextFeatures, **settings["text"])),
         method=method,
         baseline=_call("method", partial(Orig), **shared),
@@ -118,8 +156,20 @@ def build_components(config: DictConfig) -> Components:
         control=_build("control", config),
         log=_call("log", partial(Log, **settings["log"])),
         cache=disk_cache,
-        ignored=ignored,
+        fits=fits,
+        written=written,
+        not_taken={name: keys for name, keys in sources.items() if name not in taken},
+        takes_seed=any("seed" in inspect.signature(each).parameters for each in takers),
     )
+
+
+def built_in_methods() -> dict[str, Method[Any]]:
+    """Each method that comes with htl, by the name of its config, with its default settings."""
+    methods = {}
+    for file in sorted(files("htl.conf").joinpath("method").iterdir(), key=str):
+        config: Any = OmegaConf.create(file.read_text("utf-8"))
+        methods[Path(file.name).stem] = instantiate(config.get("method", config))
+    return methods
 
 
 @cache
@@ -154,7 +204,12 @@ def _build(key: str, config: DictConfig, **optional: Any) -> Any:
     node = config[key]
     if not isinstance(node, DictConfig) or "_target_" not in node or node.get("_partial_"):
         return _instantiate(key, config)
-    return _call(key, _instantiate(key, config, _partial_=True), **optional)
+    # Hydra interpolates twice, so it must not see a path that has "${" in it.
+    values = cast(Settings, OmegaConf.to_container(node, resolve=True))
+    literal = {name: value for name, value in values.items() if "${" in str(value)}
+    make = _instantiate(key, config, _partial_=True, **dict.fromkeys(literal))
+    make.keywords.update(literal)
+    return _call(key, make, **optional)
 
 
 def _call(key: str, function: "partial[Any]", **optional: Any) -> Any:

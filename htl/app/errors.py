@@ -1,11 +1,18 @@
-"""How a command ends on bad input or on Ctrl-C."""
+"""How a command ends on bad input or on Ctrl-C, and that printing never ends it."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from htl.app.markup import one_line
 from htl.runtime.errors import InputError
+
+
+def escape_unprintable() -> None:
+    """Have standard output escape what its encoding lacks, as standard error does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager
@@ -16,6 +23,7 @@ def one_line_errors(command: str, resumable: bool = False) -> Iterator[None]:
         command: The command's name, which starts the line.
         resumable: Whether to say on Ctrl-C that finished work is kept.
     """
+    escape_unprintable()
     try:
         yield
     except (InputError, OSError) as error:

@@ -18,11 +18,12 @@ def fit(config: DictConfig) -> None:
         from htl.app.components import build_components, resolve
         from htl.app.console import Console, describe_data
         from htl.app.provenance import versions
+        from htl.data.fingerprints import role_fingerprints
         from htl.models import fit_model, load_model
         from htl.problem import Problem
 
     settings = resolve(config)
-    components, output = build_components(config), Path(str(settings["output"]))
+    components, output = build_components(config, fits=True), Path(str(settings["output"]))
     if output.exists() and output.stat().st_size:
         try:
             load_model(output, "cpu")
@@ -34,11 +35,12 @@ def fit(config: DictConfig) -> None:
         return components.control(problem, settings["seed"]).sampled(components.sample)
 
     with Console().listening():
-        records = components.data.read(components.method.roles)
+        records = components.read()
         options = components.feature_options | {"device": settings["device"]}
         model = fit_model(components.method, records, changes=[describe_and_sample], **options)
     provenance = {"versions": versions(), "data_fingerprint": records.fingerprint}
-    model.settings = {"config": settings, **provenance}
+    provenance["role_fingerprints"] = role_fingerprints(records)
+    model.settings = {"config": settings, "ignored": components.ignored, **provenance}
     model.save(output)
     print(f"Wrote {output}")
 

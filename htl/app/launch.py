@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig
+from omegaconf import MISSING, DictConfig, StringNode
 from omegaconf.errors import OmegaConfBaseException
 
 from htl.app.errors import one_line_errors
@@ -63,17 +64,53 @@ def override_values(overrides: Iterable[str]) -> dict[str, str]:
 def _quote_paths(override: str) -> str:
     """The override with its value in quotes, if that is a path or a sweep over paths."""
     key, _, value = override.partition("=")
+    if value[:1] == value[-1:] in ("'", '"') and _is_literal(value[1:-1]):
+        value = value[1:-1]
     is_quoted = value.startswith(("'", '"'))
     if not _PATH_KEYS.fullmatch(key.lstrip("+")) or value in ("", "null") or is_quoted:
         return override
     # Commas make a sweep, unless they are part of a path that exists.
-    is_one_path = "," not in value or "${" in value or Path(value).expanduser().exists()
-    return f"{key}={','.join(map(_quote, [value] if is_one_path else value.split(',')))}"
+    paths = value.split(",")
+    interpolates = "${" in value and not any(map(_is_literal, paths))
+    is_one_path = interpolates or len(paths) == 1 or Path(value).expanduser().exists()
+    return f"{key}={','.join(map(_quote, [value] if is_one_path else paths))}"
+
+
+def _is_literal(path: str) -> bool:
+    """Whether the path holds ``${`` as part of the names of files or folders that exist."""
+    named = re.match(r".*\$\{[^/]*", path)  # up to the last name that holds one
+    without_key = named and re.sub(r":\w+$", "", named[0])  # a matrix is FILE:KEY
+    return bool(without_key and Path(without_key).expanduser().exists())
+
+
+def _escape(text: str) -> str:
+    """Text in the form that OmegaConf reads back unchanged, and not as an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+class _FolderNode(StringNode):
+    """A config value that is set to a folder's name, and so never holds an interpolation."""
+
+    def _set_value(self, value: Any, flags: dict[str, bool] | None = None) -> None:
+        super()._set_value(_escape(value), flags)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_FolderNode":
+        copy = _FolderNode("")
+        self._deepcopy_impl(copy, memo)
+        return copy
+
+
+def _keep_folders_literal() -> None:
+    """Hydra stores the working folder and a job's folder in its config, without escaping them."""
+    runtime = ConfigStore.instance().repo["hydra"]["config.yaml"].node.runtime
+    for name in ("cwd", "output_dir"):
+        runtime.__dict__["_content"][name] = _FolderNode(MISSING, name, runtime, is_optional=False)
 
 
 def _quote(path: str) -> str:
     """A path as a string in Hydra's override grammar."""
     expanded = str(Path(path).expanduser()) if path.startswith("~/") else path
+    expanded = _escape(expanded) if _is_literal(path) else expanded
     # Hydra wants backslashes doubled before a quote, and only there.
     escaped = re.sub(r"(\\*)('|$)", lambda match: 2 * match[1] + (match[2] and "\\'"), expanded)
     return f"'{escaped}'"
@@ -82,6 +119,7 @@ def _quote(path: str) -> str:
 def launch(command: str, function: Callable[[DictConfig], Any], config_name: str) -> None:
     """Run ``function`` as the Hydra application ``command``, on ``conf/<config_name>.yaml``."""
     quick_exit()
+    _keep_folders_literal()
     sys.argv[1:] = for_hydra(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints its errors itself, at length
     with one_line_errors(command, resumable=True):

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from omegaconf import DictConfig, OmegaConf
 
+from htl.app.errors import escape_unprintable
 from htl.app.launch import launch
 from htl.app.sweep import run_name
 from htl.runtime.tuning import quick_imports
@@ -22,6 +23,7 @@ def job(config: DictConfig) -> float | None:
     with quick_imports():
         from htl.app.run.job import Job
 
+    escape_unprintable()  # a launcher's worker has its own standard output
     return Job(config).run()
 
 

@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _LATEX_ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {
@@ -38,6 +39,29 @@ def markdown_text(text: str) -> str:
 def latex_text(text: str) -> str:
     """Escape the characters that LaTeX would read as markup."""
     return one_line(text).translate(str.maketrans(_LATEX_ESCAPES))
+
+
+def latex_needs(text: str) -> str:
+    r"""A comment with the engine and the preamble that a document needs to include this text.
+
+    Example:
+        >>> print(latex_needs("Bäume"))
+        % Compile with pdflatex, and with these lines in the preamble:
+        % \usepackage{booktabs}
+        % \usepackage[T1]{fontenc}
+    """
+    engine, lines = "pdflatex", [r"\usepackage{booktabs}"]
+    if max(text, default="") > "\xff":
+        engine, features = "lualatex", "Renderer=HarfBuzz"
+        lines += [r"\usepackage[english,bidi=basic]{babel}", r"\usepackage{fontspec}"]
+        if any(unicodedata.east_asian_width(char) in "WFH" for char in text):
+            lines += [r'\directlua{luaotfload.add_fallback("cjk", {"Noto Serif CJK SC:"})}']
+            features += ",RawFeature={fallback=cjk}"
+        lines += [rf"\setmainfont{{FreeSerif}}[{features}]"]
+    elif not text.isascii():
+        lines += [r"\usepackage[T1]{fontenc}"]
+    title = f"Compile with {engine}, and with these lines in the preamble:"
+    return "\n".join(f"% {line}" for line in [title, *lines])
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

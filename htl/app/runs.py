@@ -4,7 +4,7 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -63,6 +63,8 @@ class Run:
 
     folder: Path
     results: dict[str, Any]
+    origins: dict[str, str] = field(default_factory=dict)
+    """The numbers that tell its data or code from those of other runs; see `told_apart`."""
 
     @property
     def ok(self) -> bool:
@@ -74,11 +76,16 @@ class Run:
         """The name of the method's config, such as ``tlrisk``."""
         return self.results["method"]
 
+    @property
+    def validation_accuracy(self) -> float | None:
+        """The accuracy on the validation classes, if the run finished and had any."""
+        return self.results["validation_accuracy"] if self.ok else None
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The value of every dotted key, and the option chosen in every config group."""
         config = flatten(self.results.get("config", {}))
-        return self.results["overrides"] | config | self.results["choices"]
+        return self.results["overrides"] | config | self.results["choices"] | self.origins
 
     def setting_text(self, key: str) -> str:
         """A setting's value as it is typed on the command line; ``null`` if the run lacks it."""
@@ -92,6 +99,11 @@ class Run:
     def effective_settings(self, keys: Iterable[str]) -> dict[str, str]:
         """The `setting_text` of each of the keys that this run depends on."""
         return {key: self.setting_text(key) for key in keys if self.depends_on(key)}
+
+    def identity(self, keys: Iterable[str]) -> tuple[object, ...]:
+        """A value that is equal for runs which differ in none of the keys that they depend on."""
+        settings = self.effective_settings(keys).items()
+        return self.method, *(setting for setting in settings if setting not in _UNLABELLED)
 
     def label(self, keys: Sequence[str]) -> str:
         """A name for a legend: the method and its values of the keys, as in ``pca, rank=5``."""
@@ -113,10 +125,6 @@ class Run:
         if len(values) != (count := len(self.results["tasks"]) * repeats):
             raise InputError(f"{path} has {len(values)} rows for {count} episodes; run it again")
         return [values[start : start + repeats] for start in range(0, len(values), repeats)]
-
-
-Curves = dict[str, dict[float, list[Run]]]
-"""For each curve's label, the runs at each value of the x axis. They differ only in the seed."""
 
 
 def read_run(folder: Path) -> Run:
@@ -149,25 +157,5 @@ def varied_keys(runs: Sequence[Run]) -> list[str]:
     if len({run.results["choices"].get("experiment") for run in runs}) > 1:
         preset = (k for run in runs for k in run.settings if is_under(k, ("method", "protocol")))
         keys += [key for key in preset if not key.endswith("_target_")]
+    keys += [key for run in runs for key in run.origins]
     return [key for key in dict.fromkeys(keys) if len({run.setting_text(key) for run in runs}) > 1]
-
-
-def sweep_curves(runs: Sequence[Run]) -> dict[str, Curves]:
-    """For each varied key with numeric values, the finished runs grouped into curves along it."""
-    keys, by_axis = [key for key in varied_keys(runs) if key != "seed"], {}
-    for axis in keys:
-        other_keys = [key for key in keys if key != axis]
-        curves: Curves = {}
-        for run in runs:
-            if run.ok and is_number(value := run.settings.get(axis)):
-                curves.setdefault(run.label(other_keys), {}).setdefault(value, []).append(run)
-        if len(set().union(*curves.values())) > 1:
-            by_axis[axis] = {label: dict(sorted(curve.items())) for label, curve in curves.items()}
-    return by_axis
-
-
-def is_geometric(values: Iterable[float]) -> bool:
-    """Whether the values are spread more evenly on a logarithmic axis than on a linear one."""
-    ordered = sorted(set(values))
-    middle, low, high = ordered[len(ordered) // 2], ordered[0], ordered[-1]
-    return low > 0 and high >= 16 * low and middle < (low + high) / 3

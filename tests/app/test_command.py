@@ -1,4 +1,6 @@
 import csv
+import io
+import os
 import shutil
 import subprocess
 import sys
@@ -7,7 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from htl.app import fit, predict
 from htl.app.main import main
+from htl.app.report import main as report
 
 from helpers import curve, results, write_texts
 
@@ -71,6 +75,43 @@ def test_text_without_target_labels_from_a_path_that_needs_quotes(htl, tmp_path)
     assert results()["accuracy"] == 1
     assert results()["orig_accuracy"] is None
     assert results()["config"]["method"]["target_weight"] == 2**-4
+
+
+@pytest.mark.parametrize("name", ["a${x}", "${ b", "c\\${x}"])
+def test_a_folder_is_no_interpolation(htl, tmp_path, monkeypatch, name):
+    root = write_texts(tmp_path / name)
+    settings = "data=text", "data.target_language=german", "method=orig"
+    assert htl(*settings, f"data.root={root}", f"hydra.run.dir={root}/run").err == ""
+    assert results(root / "run")["config"]["data"]["root"] == str(root)
+    monkeypatch.chdir(root)
+    assert htl("-m", *settings, f"data.root=.,../{name}").err == ""
+    assert len(list(Path("sweep").glob("*/episodes.csv"))) == 2
+
+
+def test_a_path_that_is_no_folder_is_interpolated(htl, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEXTS", str(write_texts(tmp_path / "${x}")))
+    settings = "data=text", "data.target_language=german", "method=orig"
+    assert htl(*settings, "data.root=${oc.env:TEXTS,nowhere}").err == ""
+    assert results()["config"]["data"]["root"] == os.environ["TEXTS"]
+
+
+def test_no_command_fails_on_a_class_name_that_its_output_cannot_encode(command, monkeypatch):
+    rows = "спорт,aa bb", "спорт,aa cc", "z,dd cc", "z,dd bb"
+    Path("target.csv").write_text("\n".join(["label,text", *rows]), "utf-8")
+    data = "data=text", "data.root=.", "data.target_language=none", "method=orig"
+    for entry_point, *arguments in [
+        (main, *data, "protocol.shots=1", "hydra.run.dir=run"),
+        (report.main, "run"),
+        (fit.main, *data, "output=model.pt"),
+        (predict.main, "model.pt", "target.csv"),
+    ]:
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+            assert command(entry_point, *arguments).code == 0
+        stream.flush()
+        assert any(
+            "спорт".encode(e) in stream.buffer.getvalue() for e in ("unicode_escape", "utf-8")
+        )
 
 
 def test_orig_needs_nothing_but_a_target(htl, toy_folder):

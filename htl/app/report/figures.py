@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from htl.app.curves import Curves, curves_to_show, is_geometric
 from htl.app.report.comparison import Array, Comparison
-from htl.app.runs import Curves, Run, is_geometric, sweep_curves
+from htl.app.runs import Run
 
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000".split()
 """Okabe and Ito's palette. Each colour has its own marker, so that curves also differ in grey."""
@@ -60,16 +61,17 @@ def write_figures(comparison: Comparison, folder: Path) -> list[str]:
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     """Each figure that suits the sweep, with its name."""
-    curves_by_key = sweep_curves(comparison.runs)
+    result, curves_by_key = curves_to_show(comparison.runs)
+    name = result.replace("accuracy", comparison.metric)
     for key, curves in curves_by_key.items():
         if len(curves) <= _MOST_CURVES:
-            yield f"{comparison.metric}_vs_{key}", _metric_figure(comparison, key, curves)
-            if figure := _difference_figure(comparison, key, curves):
+            yield f"{name}_vs_{key}", _metric_figure(comparison, key, curves, result)
+            if not comparison.trials and (figure := _difference_figure(comparison, key, curves)):
                 yield f"difference_vs_{key}", figure
     groups = defaultdict(list)
     for run in comparison.distinct:
         groups[run.label([key for key in comparison.keys if key != "seed"])].append(run)
-    if not curves_by_key and (figure := _forest_plot(comparison, groups)):
+    if (comparison.trials or not curves_by_key) and (figure := _forest_plot(comparison, groups)):
         yield "difference", figure
     fitted = {k: runs for k, runs in groups.items() if "cmf/objective" in runs[0].results["curves"]}
     if 0 < len(fitted) <= len(_COLOURS):
@@ -102,19 +104,21 @@ def _swept_canvas(key: str, ylabel: str, curves: Curves) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _metric_figure(comparison: Comparison, key: str, curves: Curves) -> Figure:
-    """The accuracy or the error against a swept key."""
-    figure, axes = _swept_canvas(key, f"{comparison.metric} (%)", curves)
+def _metric_figure(comparison: Comparison, key: str, curves: Curves, result: str) -> Figure:
+    """A result, such as ``accuracy``, against a swept key, in the report's metric."""
+    name = result.replace("accuracy", comparison.metric).replace("_", " ")
+    figure, axes = _swept_canvas(key, f"{name} (%)", curves)
 
     def means(points: dict[float, list[Run]], name: str) -> Array:
         values = [np.array([run.results[name] for run in runs], float) for runs in points.values()]
         return comparison.in_percent(np.array([each.mean() for each in values]))
 
     for label, points in curves.items():
-        axes.plot(list(points), means(points, "accuracy"), label=label)
+        axes.plot(list(points), means(points, result), label=label)
     # Every run evaluates orig too. That makes one more curve, if it is the same for all curves.
     orig, *others = (dict(zip(p, means(p, "orig_accuracy"), strict=True)) for p in curves.values())
-    if all(run.method != "orig" for run in comparison.distinct) and all(o == orig for o in others):
+    has_orig = any(run.method == "orig" for run in comparison.distinct)
+    if result == "accuracy" and not has_orig and all(other == orig for other in others):
         axes.plot(list(orig), list(orig.values()), "--", color="0.5", marker="", label="orig")
     _legend(axes)
     return figure

@@ -5,18 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from htl.app.markup import latex_table, markdown_table, markdown_text
+from htl.app.markup import latex_needs, latex_table, markdown_table, markdown_text
+from htl.app.origins import CODE, DATA
 from htl.app.report.comparison import Array, Comparison
 from htl.app.results import csv_text, task_name, write_text
-from htl.app.runs import Run, is_number, short_names
+from htl.app.runs import Run, is_number, is_under, short_names
 from htl.statistics import COVERAGE
 
 _MOST_TASKS, _MOST_RUNS = 12, 7
 """The most rows and columns of the table by task."""
 _BEST, _WORST = 4, 3
 """With more tasks, the table shows this many of those with the largest and the smallest gain."""
-_COLUMNS = "status accuracy accuracy_std baseline difference difference_low difference_high"
-"""The columns of ``summary.csv`` that follow the varied settings."""
+_ORIGIN_NOTES = {
+    DATA: "The data changed between runs, so each state of it has its own data_version.",
+    CODE: "The code changed between runs, so each state of it has its own code_version.",
+}
+"""What the report says if it has to tell runs apart by more than their settings."""
 
 Section = tuple[str, list[str], list[list[str]]]
 """A table's caption, header and rows."""
@@ -24,16 +28,17 @@ Section = tuple[str, list[str], list[list[str]]]
 
 def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -> str:
     """Write the three files, and return the Markdown without its links to the named figures."""
-    csv_header = [*comparison.keys, *_COLUMNS.split(), "interval_over", "error", "folder"]
-    csv_rows = [_csv_row(comparison, run) for run in comparison.runs]
-    write_text(folder / "summary.csv", csv_text(csv_header, csv_rows))
-    sections = [_by_run(comparison), *_by_task(comparison)] if comparison.distinct else []
-    latex = [latex_table(*section) for section in sections]
-    write_text(folder / "summary.tex", "\n\n".join([r"% \usepackage{booktabs}", *latex]) + "\n")
+    rows = [_csv_row(comparison, run) for run in comparison.runs]
+    write_text(folder / "summary.csv", csv_text(list(rows[0]), [[*r.values()] for r in rows]))
+    sections = [_by_trial(comparison)] if comparison.trials else []
+    sections += [_by_run(comparison), *_by_task(comparison)] if comparison.distinct else []
+    latex = "\n\n".join(latex_table(*section) for section in sections)
+    write_text(folder / "summary.tex", f"{latex_needs(latex)}\n\n{latex}\n")
 
     blocks = [f"# {markdown_text(comparison.title)}"]
-    for caption, header, rows in sections:
-        blocks += [markdown_text(caption), markdown_table(header, rows)]
+    for caption, header, cells in sections:
+        blocks += [markdown_text(caption), markdown_table(header, cells)]
+    blocks += [note for key, note in _ORIGIN_NOTES.items() if key in comparison.keys]
     notes = dict.fromkeys(note for run in comparison.distinct for note in run.results["notes"])
     blocks += map(markdown_text, notes)
     if failed := [[run.folder.name, run.results["error"]] for run in comparison.runs if not run.ok]:
@@ -43,23 +48,45 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
     return "\n\n".join(blocks)
 
 
-def _csv_row(comparison: Comparison, run: Run) -> list[object]:
+def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
     """A run's row of ``summary.csv``. Accuracies are from 0 to 1, whatever the report's metric."""
     gain = comparison.difference([run]) if run.ok else None
     low = high = unit = None
     if gain is not None and gain.margin is not None:
         low, high, unit = gain.mean - gain.margin, gain.mean + gain.margin, gain.unit
     values = {key: run.settings.get(key) for key in comparison.keys}
-    return [
-        *(value if is_number(value) else run.setting_text(key) for key, value in values.items()),
-        *(run.results.get(key) for key in ("status", "accuracy", "accuracy_std")),
-        *(comparison.baseline, gain and gain.mean, low, high, unit),
-        *(run.results.get("error"), str(run.folder)),
-    ]
+    row = {k: value if is_number(value) else run.setting_text(k) for k, value in values.items()}
+    results: dict[str, object] = {"status": run.results["status"]}
+    if any(each.validation_accuracy is not None for each in comparison.runs):
+        results["validation_accuracy"] = run.validation_accuracy
+    if comparison.trials:
+        results["best"] = run in comparison.trials and run in comparison.distinct
+    results |= {key: run.results.get(key) for key in ("accuracy", "accuracy_std")}
+    results |= {"baseline": comparison.baseline, "difference": gain and gain.mean}
+    results |= {"difference_low": low, "difference_high": high, "interval_over": unit}
+    results |= {"error": run.results.get("error"), "folder": str(run.folder)}
+    ignored = [key for key in comparison.keys if is_under(key, run.results.get("ignored", ()))]
+    return {**row, **results, "ignored": " ".join(ignored)}
 
 
 def _mean_and_std(values: Array) -> str:
     return f"{values.mean():.1f} \N{PLUS-MINUS SIGN} {values.std():.1f}"
+
+
+def _by_trial(comparison: Comparison) -> Section:
+    """A row for each trial of a tuning sweep, from the best down, without its test accuracy."""
+    keys, rows = [key for key in comparison.keys if key != "method"], []
+    for run in comparison.trials:
+        settings = run.effective_settings(keys)
+        value = comparison.in_percent(np.array(run.validation_accuracy))
+        cells = f"{value:.1f}", "best" if run in comparison.distinct else ""
+        rows.append([run.method, *(settings.get(key, "") for key in keys), *cells])
+    caption = (
+        f"The trials, ranked by {comparison.metric} in percent on the validation classes. "
+        "Only each method's best is reported on the test classes."
+    )
+    header = ["method", *short_names(keys).values(), f"validation {comparison.metric}", ""]
+    return caption, header, rows
 
 
 def _by_run(comparison: Comparison) -> Section:

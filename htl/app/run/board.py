@@ -14,11 +14,13 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from htl.app.components import base_config
+from htl.app.curves import curves_to_show, is_geometric
 from htl.app.markup import markdown_table, markdown_text
-from htl.app.runs import Run, flatten, is_geometric, is_number, is_under, sweep_curves
+from htl.app.origins import told_apart
+from htl.app.runs import Run, flatten, is_number, is_under
 from htl.data.images import Photo, load_squares
 
-_METRICS = ("accuracy", "accuracy_std", "orig_accuracy", "gain")
+_METRICS = ("validation_accuracy", "accuracy", "accuracy_std", "orig_accuracy", "gain")
 """The metric columns of the HParams tab."""
 _THUMBNAIL_SIZE = 64
 """The side of a thumbnail in pixels."""
@@ -34,18 +36,19 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
     """Write the run's final metrics, and its row of the HParams tab.
 
     That tab loses columns when runs differ in their keys or types, so every method writes all the
-    shared keys, with the types of their defaults.
+    shared keys, with the types of their defaults. A key that the run does not read has no value.
     """
     results, defaults = run.results, flatten(base_config())
     shared = [key for key in defaults if is_under(key, ("method", "protocol", "sample", "seed"))]
     groups = [key for key in results["choices"] if "." not in key]
     row: dict[str, Any] = {}
     for key in dict.fromkeys([*results["swept"], *groups, *shared]):
-        value = run.settings.get(key)
+        is_read = not is_under(key, results["ignored"])
+        value = run.settings.get(key) if is_read else None
         if is_number(defaults.get(key)) and key != "protocol.ways":  # ways can also be "all"
             row[key] = float(value) if isinstance(value, int | float) else math.nan
         else:
-            row[key] = run.setting_text(key)
+            row[key] = run.setting_text(key) if is_read else ""
     baseline = results["orig_accuracy"]
     values = results | {"gain": None if baseline is None else results["accuracy"] - baseline}
     metrics = {f"result/{name}": values[name] for name in _METRICS}
@@ -53,7 +56,6 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
     _show_first(experiment.value[0].metadata.plugin_data, results["swept"] or ["method"])
     for summary in (experiment, *session):
         writer._get_file_writer().add_summary(summary)
-    metrics["result/validation_accuracy"] = results["validation_accuracy"]
     for name, value in metrics.items():
         if value is not None:
             writer.add_scalar(name, value, 0)
@@ -102,11 +104,12 @@ def _integer_steps(values: set[float]) -> tuple[str, dict[float, int]]:
 def write_sweep_curves(folder: Path, runs: Sequence[Run]) -> None:
     """Write the accuracy against each swept number, with each curve as one TensorBoard run."""
     clear_events(folder, "*/events.out.tfevents.*")
-    for index, (key, curves) in enumerate(sweep_curves(runs).items()):
+    metric, curves_by_key = curves_to_show(told_apart(runs))
+    for index, (key, curves) in enumerate(curves_by_key.items()):
         suffix, steps = _integer_steps({value for points in curves.values() for value in points})
         for label, points in curves.items():
             name = re.sub(r"[^\w.,=+-]+", "_", label.replace(", ", ","))[-200:]
             with SummaryWriter(str(folder / name), filename_suffix=f".{index}") as writer:
                 for value, seed_runs in points.items():
-                    accuracy = fmean(run.results["accuracy"] for run in seed_runs)
-                    writer.add_scalar(f"accuracy_vs/{key}{suffix}", accuracy, steps[value])
+                    accuracy = fmean(run.results[metric] for run in seed_runs)
+                    writer.add_scalar(f"{metric}_vs/{key}{suffix}", accuracy, steps[value])

@@ -1,0 +1,50 @@
+"""Grouping a sweep's runs into curves, for the report's figures and for TensorBoard."""
+
+from collections.abc import Iterable, Sequence
+
+from htl.app.origins import CODE, DATA
+from htl.app.runs import Run, is_number, is_under, varied_keys
+
+Curves = dict[str, dict[float, list[Run]]]
+"""For each curve's label, the runs at each value of the x axis. They differ only in the seed."""
+CONDITIONS = ("data", "tasks", "protocol", "control", "seed", DATA, CODE)
+"""The keys that say what is measured. Tuning chooses among the values of the others."""
+
+
+def is_tuning(runs: Sequence[Run]) -> bool:
+    """Whether there is a choice among the runs, and a validation accuracy to make it by."""
+    keys = [key for key in varied_keys(runs) if not is_under(key, CONDITIONS)]
+    trials = [run for run in runs if run.validation_accuracy is not None]
+    return any(len({run.setting_text(key) for run in trials}) > 1 for key in keys)
+
+
+def sweep_curves(runs: Sequence[Run]) -> dict[str, Curves]:
+    """For each varied key with numeric values, the finished runs grouped into curves along it."""
+    all_keys, by_axis = varied_keys(runs), {}
+    keys = [key for key in all_keys if key != "seed"]
+    for axis in keys:
+        other_keys = [key for key in keys if key != axis]
+        curves: Curves = {}
+        for run in runs:
+            if run.ok and is_number(value := run.settings.get(axis)):
+                point = curves.setdefault(run.label(other_keys), {}).setdefault(value, [])
+                if all(run.identity(all_keys) != other.identity(all_keys) for other in point):
+                    point.append(run)
+        if len(set().union(*curves.values())) > 1:
+            by_axis[axis] = {label: dict(sorted(curve.items())) for label, curve in curves.items()}
+    return by_axis
+
+
+def curves_to_show(runs: Sequence[Run]) -> tuple[str, dict[str, Curves]]:
+    """The key of ``results.json`` to draw, and its curves. Trials show no test accuracy."""
+    if is_tuning(runs):
+        trials = [run for run in runs if run.validation_accuracy is not None]
+        return "validation_accuracy", sweep_curves(trials)
+    return "accuracy", sweep_curves(runs)
+
+
+def is_geometric(values: Iterable[float]) -> bool:
+    """Whether the values are spread more evenly on a logarithmic axis than on a linear one."""
+    ordered = sorted(set(values))
+    middle, low, high = ordered[len(ordered) // 2], ordered[0], ordered[-1]
+    return low > 0 and high >= 16 * low and middle < (low + high) / 3
