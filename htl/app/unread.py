@@ -186,7 +186,7 @@ def _of_features(parts: "Components") -> Unread:
     if isinstance(data, Texts) or (records and records.target_language is not None):
         return {"features": "data=photos"}
     unread = _unless(_reads("bridge", "source"), method, "text")
-    kind = getattr(records or data, "bridge_kind", "tagged_targets")
+    kind: Any = getattr(records or data, "bridge_kind", "tagged_targets")
     if not unread and not holds_source_instances(kind):  # a row's tags are a set
         unread = _unless(_reads("source"), method, "text.weighting")
     return unread

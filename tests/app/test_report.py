@@ -172,6 +172,9 @@ def test_the_latex_compiles_as_its_comment_says(htl, command, labels, engine):
     assert f"Compile with {engine}" in title
     if not shutil.which(engine):
         pytest.skip(f"needs {engine}")
+    for font in re.findall("FreeSerif|Noto Serif CJK SC", "".join(preamble)):
+        if not shutil.which("fc-list") or not subprocess.check_output(["fc-list", font]):
+            pytest.skip(f"needs the font {font}")
     body = r"\tracinglostchars=3 \begin{document} \input{run/summary.tex} \end{document}"
     Path("paper.tex").write_text("\n".join([r"\documentclass{article}", *preamble, body]))
     done = subprocess.run([engine, "-interaction=nonstopmode", "paper.tex"], capture_output=True)
