@@ -80,11 +80,12 @@ def write_features(folder: Path, **sizes: int) -> list[str]:
     roles = """target=dense.npz:x labels=dense.npz:y bridge_target=dense.npz:z bridge_source=t.npz
     bridge_labels=dense.npz:b source=s.npz source_labels=dense.npz:c corpus=f.npz
     bridge_kind=tagged_targets"""
-    return [
-        "data=features",
-        f"data.root={folder}",
-        *(f"data.{r}" for r in roles.split()),
-    ]
+    # In a file, since a typed role is refused where the method does not read it.
+    data = {"root": str(folder), **dict(role.split("=") for role in roles.split())}
+    settings = json.dumps({"data": data, "method": {"bridge": "relevant"}})
+    (folder / "conf/layout").mkdir(parents=True, exist_ok=True)
+    (folder / "conf/layout/written.yaml").write_text(f"# @package _global_\n{settings}")
+    return ["data=features", "+layout=written", f"--config-dir={folder}/conf"]
 
 
 def write_texts(folder: Path) -> list[str]:
@@ -146,7 +147,7 @@ CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {
     **{
         name: (
             partial(write_features, **sizes),
-            f"{EVERY} method.bridge=relevant {ONE_TASK if '256' in name else ''}",
+            f"{EVERY} {ONE_TASK if '256' in name else ''}",
         )
         for name, sizes in synthetic.WIDE.items()
     },

@@ -38,7 +38,7 @@ TRICKS = {
         "sparse/csr.py",
         "panel.start",
         "0",
-        "{large} method=htlic method.bridge=relevant method.max_iterations=1",
+        "{large} method=htlic method.max_iterations=1",
     ),
     "gram_product": (
         "factorization/operators.py",

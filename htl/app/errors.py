@@ -27,7 +27,10 @@ def one_line_errors(command: str, resumable: bool = False) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        sys.exit(f"{command}: error: {one_line(str(error))}")
+        cause = str(error)
+        if isinstance(error, OSError) and cause.startswith("[Errno"):
+            cause = ": ".join(filter(None, [str(error.filename or ""), error.strerror]))
+        sys.exit(f"{command}: error: {one_line(cause)}")
     except KeyboardInterrupt:
         kept = " Finished features and jobs are kept for the next run." if resumable else ""
         print(f"{command}: stopped.{kept}", file=sys.stderr)

@@ -65,4 +65,5 @@ def main() -> None:
         if options.output:
             write_text(options.output, text)
         else:
-            print(text, end="", flush=True)
+            sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+            sys.stdout.flush()

@@ -115,7 +115,7 @@ def _of_objective(parts: "Components") -> Unread:
     """The settings of terms that the objective lacks, and defaults that every term replaces."""
     if not isinstance(method := parts.method, CollectiveMethod):
         return {}
-    relations, factors = method._changed_objective()
+    relations, factors = method.changed_objective()
     fitted, unread = [relation.name for relation in relations if relation.weight], Unread()
 
     def key(group: str, name: str) -> str:

@@ -101,9 +101,9 @@ class CollectiveMethod(Method[State]):
         check_integer("max_iterations", self.max_iterations, 1)
         check_number("tolerance", self.tolerance or 0, 0, 1)
         check_seed(self.seed)
-        self._changed_objective()  # refuses bad relations and factors before any data is read
+        self.changed_objective()  # refuses bad relations and factors before any data is read
 
-    def _changed_objective(self) -> Objective:
+    def changed_objective(self) -> Objective:
         """`objective` with the user's relations and factors, less any corpus of weight 0."""
         relations, factors = objective(self.tradeoff, self.penalty, self.loss)
         for name in self.relations:
@@ -122,12 +122,12 @@ class CollectiveMethod(Method[State]):
 
     @property
     def roles(self) -> frozenset[str]:
-        corpora = {relation.data for relation in self._changed_objective()[0]} - set(_FROM_BRIDGE)
+        corpora = {relation.data for relation in self.changed_objective()[0]} - set(_FROM_BRIDGE)
         return frozenset({"bridge", *("corpus" if c == "corpus" else "corpora" for c in corpora)})
 
     @property
     def needs_documents(self) -> bool:
-        relations, factors = self._changed_objective()
+        relations, factors = self.changed_objective()
         corpora = [relation for relation in relations if relation.data not in _FROM_BRIDGE]
         return (
             not self.solver.reduces
@@ -141,13 +141,13 @@ class CollectiveMethod(Method[State]):
         if self.bridge != "all" and self.needs_documents:  # each task has its own W
             corpora = [problem.corpus, *problem.corpora.values()]
             total += 8 * self.rank * sum(each.shape[0] for each in corpora if each is not None)
-        if self.bridge != "all" and not self._changed_objective()[0][0].is_quadratic:  # and its G
+        if self.bridge != "all" and not self.changed_objective()[0][0].is_quadratic:  # and its G
             total += problem.target.shape[1] * problem.need_bridge().source.shape[1]
         return total
 
     def module(self, problem: Problem, g: Cooccurrence) -> "CMF":
         """The Lightning module of each task's objective, at its starting point."""
-        relations, factors = self._changed_objective()
+        relations, factors = self.changed_objective()
         return make_cmf(
             [relation.replace(matrix=_matrix(relation, problem, g)) for relation in relations],
             self.rank,

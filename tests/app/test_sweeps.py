@@ -55,6 +55,7 @@ def test_every_experiment_is_a_sweep_that_runs(htl, name):
     values = {
         key: str(value).replace("range(30)", "0,1").split(",") for key, value in params.items()
     }
+    values.get("method", []).reverse()  # the last methods are those that read the other axes
     short = [f"{key}={','.join(some[:2])}" for key, some in values.items()]
     assert htl(f"+experiment={name}", "protocol.repeats=2", *short).code == 0
     assert len(folders()) == math.prod(len(some[:2]) for some in values.values())

@@ -59,7 +59,12 @@ def features(htl):
     np.savez("m.npz", **arrays)
     roles = "target=x labels=y bridge_target=z bridge_source=t source=s source_labels=c"
     given = [f"data.{role.replace('=', '=m.npz:')}" for role in roles.split()]
-    return lambda *more: htl("data=features", *given, *more)
+
+    def run(*more):
+        read = 2 if "method=orig" in more else 4 if "method=htlic" in more else 6
+        return htl("data=features", *given[:read], *more)
+
+    return run
 
 
 def test_a_fixed_split_is_one_episode_without_the_training_rows(features):

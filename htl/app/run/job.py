@@ -27,6 +27,7 @@ from htl.app.run.experiment import run_experiment
 from htl.app.run.recorder import Recorder
 from htl.app.runs import Run
 from htl.app.sweep import differing_keys, swept_keys, tensorboard_command
+from htl.data.fingerprints import role_fingerprints
 from htl.evaluation.scoring import check_has_labels
 from htl.runtime import distributed
 from htl.runtime.cache import WriteError
@@ -102,7 +103,8 @@ class Job:
         recorder.device = device
         check_has_labels(components.method, components.protocol)
         with recorder.stage("read"):
-            records = components.data.read(components.method.roles)
+            records = components.read()
+            results["role_fingerprints"] = role_fingerprints(records)
             results["data_fingerprint"] = records.fingerprint
         components.protocol = protocol = replace(components.protocol, training=records.training)
         for each in filter(None, [protocol, protocol.validation(records.classes)]):
