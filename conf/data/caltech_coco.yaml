@@ -2,6 +2,7 @@ _target_: htl.data.CaltechCoco
 root: null       # holds, or gets, the three folders below; null is a folder in the cache
 download: false
 classes: null    # null is the classes of the keywords
+skip_unreadable: false  # true passes over and counts broken images
 caltech:
   _target_: htl.data.downloads.Archive
   url: https://data.caltech.edu/records/nyy15-4j048/files/256_ObjectCategories.tar

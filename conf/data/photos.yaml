@@ -12,4 +12,4 @@ bridge_kind: tagged_targets  # or paired, which reads a caption as a document
 source_language: english
 encoding: utf-8
 options: {}     # for one role's table, as in data.options.source.text=body
-skip_unreadable: false
+skip_unreadable: false  # true passes over and counts broken rows and images

@@ -15,6 +15,7 @@ data:
   target_language: ???
   encoding: utf-8
   options: {}     # for one role's table, as in data.options.source.text=body
+  skip_unreadable: false  # true passes over and counts broken rows
 
 # The settings of Dai et al.'s cross-language experiment.
 method:

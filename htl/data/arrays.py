@@ -83,8 +83,9 @@ def _load_array(path: Path, key: str) -> Any:
     except InputError:
         raise
     except _PARSE_ERRORS as error:
-        cause = str(error).splitlines()[0][:120]
-        raise InputError(f"cannot read {path} as plain arrays: {cause}") from error
+        cause = "it is damaged, holds other objects, or is a MATLAB file of version 7.3"
+        fix = "save only arrays of numbers or text, in MATLAB with -v7"
+        raise InputError(f"cannot read {path} as plain arrays: {cause}; {fix}") from error
     if not isinstance(content, Mapping) or scipy.sparse.issparse(content):
         return content
     if not key and len(content) == 1:

@@ -8,7 +8,6 @@ from pathlib import Path
 from htl.data.downloads import Archive
 from htl.data.files import file_digest
 from htl.data.images import Photo
-from htl.data.layouts import ROLES
 from htl.data.photos import Photos, write_layout
 from htl.data.records import Records
 from htl.data.tables import Table
@@ -32,6 +31,7 @@ class CaltechCoco:
         root: The folder that holds or receives the three archives. By default it is in the cache.
         download: Whether to download an archive that is missing.
         classes: The classes to read. By default they are those of ``keywords``.
+        skip_unreadable: Whether to pass over and count images that cannot be read.
 
     Example:
         >>> from hydra.utils import instantiate
@@ -50,13 +50,14 @@ class CaltechCoco:
     root: Path | str | None = None
     download: bool = False
     classes: Sequence[str] | None = None
+    skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
         check_choice("download", self.download, (True, False))
         if self.classes is not None:
             self.classes = check_names("classes", self.classes)
 
-    def read(self, roles: Collection[str] = ROLES) -> Records[Photo]:
+    def read(self, roles: Collection[str] | None = None) -> Records[Photo]:
         """Unpack the archives if necessary, and read the target and the given roles."""
         root = Path(str(self.root or self.cache.directory / "caltech_coco")).expanduser().absolute()
         archives = self.caltech, self.coco_images, self.coco_captions
@@ -73,7 +74,14 @@ class CaltechCoco:
 
         key = str(images), file_digest(validation), file_digest(training), keywords, code_version()
         tables = self.cache.folder("caltech_coco_tables", key, write)
-        return Photos(root=tables, target=target, classes=classes, cache=self.cache).read(roles)
+        photos = Photos(
+            root=tables,
+            target=target,
+            classes=classes,
+            skip_unreadable=self.skip_unreadable,
+            cache=self.cache,
+        )
+        return photos.read(roles)
 
 
 def _weak_labels(texts: Sequence[str], keywords: Mapping[str, str]) -> list[tuple[str, str]]:

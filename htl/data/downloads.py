@@ -1,17 +1,20 @@
 """Downloading and unpacking a published archive."""
 
 import hashlib
+import shutil
 import tarfile
 import urllib.request
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import HTTPError
 
 from filelock import FileLock
 
-from htl.runtime.cache import filled_folder
+from htl.runtime.cache import atomic_write, filled_folder
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
 
@@ -67,9 +70,8 @@ class Archive:
 
     def _download(self, file: Path) -> None:
         """Download the archive. The file appears only once it is complete."""
-        partial = file.with_name(f".{file.name}.partial")
         try:
-            with urllib.request.urlopen(self.url, timeout=60) as reply, partial.open("wb") as out:
+            with urllib.request.urlopen(self.url, timeout=60) as reply, atomic_write(file) as out:
                 size = int(reply.headers.get("Content-Length", 0))
                 with monitor().progress(f"{file.name}, MiB", -(-size // _MIB) or None) as advance:
                     while block := reply.read(_MIB):
@@ -78,9 +80,12 @@ class Archive:
                 if size and out.tell() != size:
                     raise OSError(f"it ended after {out.tell():,} of {size:,} bytes")
         except (OSError, HTTPException, ValueError) as error:
-            partial.unlink(missing_ok=True)
-            raise InputError(f"cannot download {self.url}: {error}") from error
-        partial.replace(file)
+            cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
+            cause, fix = (
+                getattr(cause, "strerror", None) or cause,
+                f"try again, or save it as {file}",
+            )
+            raise InputError(f"cannot download {self.url}: {cause}; {fix}") from error
 
     def _unpack(self, file: Path, destination: Path) -> Path:
         """Verify and extract the archive, and return its folder within the destination."""
@@ -93,10 +98,28 @@ class Archive:
                 with zipfile.ZipFile(file) as zip_file:
                     zip_file.extractall(destination)
             else:
-                with tarfile.open(file) as tar_file:
-                    tar_file.extractall(destination, filter="data")
+                _extract_tar(file, destination.resolve())
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
-            raise InputError(f"cannot unpack {file} ({error}); {fix}") from error
+            raise InputError(f"cannot unpack {file}, which is damaged; {fix}") from error
         if not (destination / self.folder).is_dir():
             raise InputError(f"{file} holds no folder {self.folder}; check the archive's url")
         return destination / self.folder
+
+
+def _extract_tar(file: Path, destination: Path) -> None:
+    """Copy out a tar file's folders and files. No link is made, so none can lead elsewhere.
+
+    Python has `tarfile`'s own filters only from 3.11.4.
+    """
+    with tarfile.open(file) as archive:
+        for member in archive:
+            path, content = (destination / member.name).resolve(), None
+            with suppress(KeyError, RecursionError):  # a link to no file of the archive
+                content = archive.extractfile(member)
+            if not path.is_relative_to(destination) or not (content or member.isdir()):
+                cause = f"{member.name!r} is not a file within it"
+                raise InputError(f"cannot unpack {file}: {cause}; check the archive's url")
+            (path.parent if content else path).mkdir(parents=True, exist_ok=True)
+            if content:
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)

@@ -1,5 +1,6 @@
 """Listing folders and opening files, with errors that name the file."""
 
+import codecs
 import gzip
 import hashlib
 import io
@@ -13,12 +14,18 @@ from typing import IO, Any
 
 import webencodings
 
-from htl.runtime.errors import InputError
+from htl.data.signatures import HEAD_BYTES, refuse_binary
+from htl.runtime.errors import InputError, SettingError
 
 MAX_CHARACTERS = 16_000_000
 """The size limit of a line, a field or a text file."""
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 """What Windows and macOS leave in folders, in lower case."""
+_BYTE_ORDER_MARKS = [
+    ("\ufeff".encode(name), name)
+    for name in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+]
+"""Each mark with its encoding. UTF-32's come first, as one of them starts like UTF-16's."""
 
 
 @contextmanager
@@ -26,8 +33,11 @@ def reading(path: Path) -> Iterator[None]:
     """Turn a failure to read or decompress into an `InputError` that names the path."""
     try:
         yield
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        cause = "it is cut short, damaged or not what its name says"
+        raise InputError(f"cannot read {path}: {cause}; download or save it again") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
 
 
 def file_digest(path: Path) -> str:
@@ -71,6 +81,22 @@ def open_bytes(path: Path) -> IO[bytes]:
     return opener(path, "rb")
 
 
+def codec(encoding: str) -> str:
+    """Python's name for an encoding that is named as on the web or as in Python.
+
+    As in a browser, Latin-1 and Shift JIS stand for the supersets that Windows writes.
+
+    >>> codec("latin-1"), codec("windows-31j"), codec("cp850")
+    ('cp1252', 'cp932', 'cp850')
+    """
+    try:
+        name = encoding if webencodings.lookup(encoding) else codecs.lookup(encoding).name
+        name = known.codec_info.name if (known := webencodings.lookup(name)) else name
+        return io.TextIOWrapper(io.BytesIO(), name).encoding  # refuses codecs such as base64
+    except (LookupError, ValueError) as error:
+        raise SettingError(f"encoding {encoding!r} is unknown; try cp1252 or utf-16") from error
+
+
 @dataclass(frozen=True)
 class TextFile:
     """A text file, which may be gzipped. A byte-order mark overrides the encoding."""
@@ -86,9 +112,14 @@ class TextFile:
     def _open(self) -> Iterator[IO[str]]:
         try:
             with reading(self.path), open_bytes(self.path) as raw:
-                encoding = webencodings.decode(raw.read(3), self.encoding)[1]
+                refuse_binary(self.path, head := raw.read(HEAD_BYTES))
+                marked = (name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark))
+                encoding = next(marked, None) or codec(self.encoding)
+                if head.count(0) > len(head) / 4 and not encoding.startswith(("utf-16", "utf-32")):
+                    fix = "if it is UTF-16 without a byte-order mark, set data.encoding=utf-16-le"
+                    raise InputError(f"{self.path} is not {self.encoding} text; {fix}")
                 raw.seek(0)
-                with io.TextIOWrapper(raw, encoding.codec_info.name) as file:
+                with io.TextIOWrapper(raw, encoding) as file:
                     yield file
         except UnicodeError as error:
             fix = "convert it, or set data.encoding (Excel and older Western files have cp1252)"

@@ -50,6 +50,7 @@ class DataSet(ABC, Generic[Instance]):
         source_language: A Snowball language, or ``none`` for no stemming and no stop words.
         encoding: The encoding of the text files.
         options: The options of each role's `Table`, as in ``{"source": {"text": "body"}}``.
+        skip_unreadable: Whether to pass over and count broken rows and images, instead of failing.
         cache: Where to keep what is derived from the files.
 
     Example:
@@ -79,10 +80,12 @@ class DataSet(ABC, Generic[Instance]):
     source_language: str = "english"
     encoding: str = "utf-8"
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    skip_unreadable: bool = False
     cache: Cache = field(default_factory=Cache)
 
     def __post_init__(self) -> None:
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
+        check_choice("skip_unreadable", self.skip_unreadable, (True, False))
         if self.classes is not None:
             self.classes = check_names("classes", self.classes)
         for role in self.options:
@@ -106,11 +109,11 @@ class DataSet(ABC, Generic[Instance]):
     def _needs_bridge(self, roles: Collection[str]) -> bool:
         return "bridge" in roles
 
-    def read(self, roles: Collection[str] = ROLES) -> Records[Instance]:
+    def read(self, roles: Collection[str] | None = None) -> Records[Instance]:
         """Read the target and the given roles.
 
         Args:
-            roles: Any of `ROLES`. Their files must exist.
+            roles: Any of `ROLES`. Their files must exist. By default, the roles that are there.
 
         Returns:
             The records, without duplicate instances and without bridge rows that copy an instance.
@@ -118,6 +121,8 @@ class DataSet(ABC, Generic[Instance]):
         for role in ("root", "test", *FILES):
             if getattr(self, role) is not None:
                 self._existing_path(role)
+        if roles is None:
+            roles = [role for role in ROLES if role == "corpora" or self._has(role)]
         records = self._target_records()
         if self._needs_bridge(roles):
             self._add_bridge(records)
@@ -126,9 +131,9 @@ class DataSet(ABC, Generic[Instance]):
         if "source" in roles:
             self._add_source(records)
         if "corpus" in roles:
-            records.corpus = self._table("corpus")
+            records.corpus = self._table("corpus").counted("text")
         for name, path in (self.corpora or {}).items() if "corpora" in roles else ():
-            records.corpora[name] = self._table(name, Path(str(path)).expanduser())
+            records.corpora[name] = self._table(name, Path(str(path)).expanduser()).counted("text")
         return records
 
     def _path(self, role: str) -> Path | None:
@@ -141,7 +146,9 @@ class DataSet(ABC, Generic[Instance]):
         if (default := root / FILES[role]).exists():
             return default
         paths = [p for p in visible_entries(root) if p.name.lower().partition(".")[0] == role]
-        paths = [p for p in paths if not (role == "bridge" and p.is_dir())]  # the bridge's images
+        if role == "bridge":  # a folder of this name can hold just the images of a table
+            files = [path for path in paths if not path.is_dir()]
+            paths = files or [path for path in paths if Table(path).parts()[0].path != path]
         if len(paths) > 1:
             raise InputError(f"{root} has {listing(p.name for p in paths)}; pick with data.{role}")
         return paths[0] if paths else default
@@ -163,7 +170,8 @@ class DataSet(ABC, Generic[Instance]):
     def _table(self, role: str, path: Path | None = None) -> Table:
         """The role's table with its options. A test set without any takes the target's."""
         options = self.options.get(role, self.options.get("target", {}) if role == "test" else {})
-        return Table(path or self._existing_path(role), {"encoding": self.encoding, **options})
+        options = {"encoding": self.encoding, **options}
+        return Table(path or self._existing_path(role), options, self.skip_unreadable, self.cache)
 
     def _target_records(self) -> Records[Instance]:
         """Records that hold only the target, followed by the test set if there is one."""

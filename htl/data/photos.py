@@ -3,49 +3,82 @@
 import csv
 import gzip
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from htl.data.folders import labelled_images
+from htl.data.folders import images_under, labelled_images
 from htl.data.images import Photo, undecodable
 from htl.data.layouts import FILES, DataSet
+from htl.data.parquet import EMBEDDED_IMAGES
 from htl.data.records import clean_label, refuse_lookalikes
 from htl.data.tables import Table
+from htl.data.unreadable import Unreadable
 from htl.problem import BridgeKind
-from htl.runtime.errors import InputError, check_choice, listing
-from htl.runtime.monitor import monitor
+from htl.runtime.errors import InputError, check_choice
 
 
-def image_path(table: Table, name: str) -> Path:
-    """The path of an image that a table names: in its ``images`` folder, or else beside it."""
-    folder = Path(str(table.options.get("images", table.path.parent))).expanduser()
-    return folder / name.replace("\\", "/")
+class ImageFile(NamedTuple):
+    """An image's path, its name for display, and the location of the row that lists it, if any."""
+
+    path: Path
+    name: str
+    location: str = ""
 
 
-def open_photos(files: Sequence[tuple[Path, str]], skip_unreadable: bool) -> list[Photo | None]:
+def listed_images(
+    table: Table, *columns: str, may_be_empty: Sequence[str] = ()
+) -> Iterator[tuple[ImageFile, list[str]]]:
+    """Yield each row's ``image`` with its values of further columns, as `Table.rows` reads them.
+
+    An image's path is relative to the table's ``images`` folder, or else to the file that lists it.
+    An image that the table holds as bytes is named by its row.
+    """
+    embedded = table.cache.directory.absolute() / EMBEDDED_IMAGES
+    for part in table.parts():
+        if part.path.is_dir():
+            fix = "give a table of them, or add a metadata.jsonl with file_name and text"
+            raise InputError(f"{part.path} has no table that describes its images; {fix}")
+        folder = Path(str(part.options.get("images", part.path.parent))).expanduser()
+        for location, (name, *values) in part.rows("image", *columns, may_be_empty=may_be_empty):
+            path = folder / name.replace("\\", "/")
+            shown = location if name.startswith(str(embedded)) else str(path)
+            yield ImageFile(path, shown, location), values
+
+
+def open_photos(files: Sequence[ImageFile], skip_unreadable: bool) -> list[Photo | None]:
     """Make a `Photo` of each file.
 
     Args:
-        files: Each path, with the location of the row that names it (or "") for error messages.
+        files: The files. One may come several times.
         skip_unreadable: Whether a file that cannot be decoded gives None instead of an error.
     """
     photos: dict[Path, Photo | None] = {}
-    for path, location in files:
+    unreadable = Unreadable("images", skip_unreadable)
+    for path, _, location in files:
         if path not in photos:
             try:
                 photos[path] = Photo.at(path)
             except ValueError as error:
-                if not skip_unreadable:
-                    raise InputError(f"{location}: {error}" if location else str(error)) from error
+                unreadable.add(f"{location}: {error}" if location else str(error))
                 photos[path] = None
     if skip_unreadable:
-        photos |= dict.fromkeys(undecodable(list(photos)))
-        skipped = [str(path) for path, photo in photos.items() if photo is None]
-        monitor().left_out("images that cannot be read", len(skipped))
-        if skipped:
-            monitor().note(f"Unreadable: {listing(skipped)}.")
-    return [photos[path] for path, _ in files]
+        names = {file.path: file.name for file in files}
+        for path in undecodable([path for path, photo in photos.items() if photo]):
+            unreadable.add(f"{names[path]!r} cannot be decoded")
+            photos[path] = None
+    unreadable.report()
+    return [photos[file.path] for file in files]
+
+
+def _has_class_folders(table: Table) -> bool:
+    """Whether a target is a folder whose images get their labels from no table within it."""
+    if not table.path.is_dir():
+        return False
+    first = table.parts()[0]
+    has_images = next(images_under(table.path), None) is not None
+    return first == table or (has_images and not first.has("image", "label"))
 
 
 @dataclass(kw_only=True)
@@ -53,12 +86,12 @@ class Photos(DataSet[Photo]):
     """A data set whose instances are photographs. `read` returns its `Records`.
 
     The target is a folder of ``<label>/*.jpg`` or a table of ``image,label``. The bridge is a table
-    of ``image,text``. `DataSet` describes the other roles and arguments.
+    of ``image,text``. Either table may be a folder in Hugging Face's layout: Parquet files, or
+    images with a ``metadata.jsonl``. `DataSet` describes the other roles and arguments.
 
     Args:
         bridge_kind: ``tagged_targets`` reads an image's text as a set of tags, and ``paired`` reads
             it as a document.
-        skip_unreadable: Whether to leave out images that cannot be decoded, instead of failing.
 
     Example:
         >>> from tempfile import TemporaryDirectory
@@ -67,16 +100,14 @@ class Photos(DataSet[Photo]):
         ...     for colour in ("red", "blue"):
         ...         Path(target, colour).mkdir()
         ...         Image.new("RGB", (8, 8), colour).save(Path(target, colour, "1.png"))
-        ...     Photos(target=target).read(roles=()).classes
+        ...     Photos(target=target).read().classes
         ('blue', 'red')
     """
 
     bridge_kind: BridgeKind = "tagged_targets"
-    skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
         check_choice("bridge_kind", self.bridge_kind, ("tagged_targets", "paired"))
-        check_choice("skip_unreadable", self.skip_unreadable, (True, False))
         super().__post_init__()
 
     def _needs_bridge(self, roles: Collection[str]) -> bool:
@@ -84,27 +115,23 @@ class Photos(DataSet[Photo]):
         return "bridge" in roles or self._has("bridge")
 
     def _read_target(self, table: Table) -> list[tuple[Photo, str, str]]:
-        if table.path.is_dir():
-            images = labelled_images(table.path, self._is_selected)
-            rows = [(path, "", label) for path, label in images]
+        if _has_class_folders(table):
+            images = labelled_images(table.path, lambda name: self._is_selected(clean_label(name)))
+            rows = [(ImageFile(path, str(path)), clean_label(name)) for path, name in images]
         else:
-            rows = [
-                (image_path(table, name), location, clean_label(label))
-                for location, (name, label) in table.rows("image", "label")
-            ]
-            refuse_lookalikes((label for _, _, label in rows), table.path)
-            rows = [row for row in rows if self._is_selected(row[2])]
-        photos = open_photos([(path, location) for path, location, _ in rows], self.skip_unreadable)
+            rows = [(file, clean_label(label)) for file, (label,) in listed_images(table, "label")]
+            refuse_lookalikes((label for _, label in rows), table.path)
+            rows = [(file, label) for file, label in rows if self._is_selected(label)]
+        photos = open_photos([file for file, _ in rows], self.skip_unreadable)
         pairs = zip(photos, rows, strict=True)
-        return [(photo, label, str(path)) for photo, (path, _, label) in pairs if photo]
+        return [(photo, label, file.name) for photo, (file, label) in pairs if photo]
 
     def _read_bridge(self, table: Table) -> list[tuple[Photo, str, float]]:
         """One bridge row for each image, which joins the texts of all the rows that name it."""
-        rows = list(table.rows("image", "text", may_be_empty=["text"]))
-        files = [(image_path(table, name), location) for location, (name, _) in rows]
-        photos = open_photos(files, self.skip_unreadable)
+        rows = list(listed_images(table, "text", may_be_empty=["text"]))
+        photos = open_photos([file for file, _ in rows], self.skip_unreadable)
         texts: dict[Photo, list[str]] = {}
-        for photo, (_, (_, text)) in zip(photos, rows, strict=True):
+        for photo, (_, (text,)) in zip(photos, rows, strict=True):
             if photo:
                 texts.setdefault(photo, []).append(text)
         return [(photo, " ".join(parts), 1.0) for photo, parts in texts.items()]

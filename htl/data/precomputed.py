@@ -12,7 +12,6 @@ from torch import Tensor
 
 from htl.data.arrays import read_labels, read_matrix, split_key
 from htl.data.files import file_digest
-from htl.data.layouts import ROLES
 from htl.data.records import Matrices, Records, keep_distinct
 from htl.problem import BridgeKind, Scaling, holds_target_instances
 from htl.runtime.errors import InputError, check_choice, check_names, listing
@@ -97,8 +96,15 @@ class Features:
             self.classes = check_names("classes", self.classes)
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
 
-    def read(self, roles: Collection[str] = ROLES) -> Records[Any]:
+    def read(self, roles: Collection[str] | None = None) -> Records[Any]:
         """Read the target and the given roles, as `DataSet.read` does."""
+        if roles is None:
+            given = {
+                "bridge": self.bridge_target or self.bridge_source,
+                "source": self.source or self.source_labels,
+                "corpus": self.corpus,
+            }
+            roles = [role for role, reference in given.items() if reference]
         self._fingerprint: list[object] = [self.classes, self.scaling, self.encoding]
         target, labels, names = self._read_labelled("target", "labels")
         split = None if self.test is None else len(labels)

@@ -1,16 +1,20 @@
 """Reading columns of text from a file of any supported format, or from a folder of files."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import webencodings
-
-from htl.data import formats
+from htl.data import formats, parquet
+from htl.data.cells import as_text, as_weight
 from htl.data.delimited import RawRows, find_header, read_delimited, top_lines
-from htl.data.files import MAX_CHARACTERS, TextFile, file_digest, files_under, kind_of
+from htl.data.files import TextFile, codec, file_digest, files_under, kind_of
+from htl.data.folders import is_image, refuse_splits
+from htl.data.signatures import refuse_other_table
+from htl.data.unreadable import Unreadable
+from htl.runtime.cache import Cache, code_version
 from htl.runtime.errors import InputError, SettingError, check_choice, listing
 
 COLUMNS = ("label", "text", "image", "source", "target", "weight", "keywords")
@@ -19,14 +23,19 @@ TABLE_FILES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 """The suffixes that mark a file as a table, and not as a single document."""
 OPTIONS = (*COLUMNS, "encoding", "quote", "images", "swap")
 """The keys of `Table.options`."""
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+"""The tables that describe a folder of images in Hugging Face's layout."""
+_DESCRIPTIONS = ("readme", "license", "dataset_infos")
+"""The stems of the files that are published beside a folder's tables."""
 
 
 @dataclass(frozen=True)
 class Table:
     """Rows of text in a file or a folder, which `rows` streams.
 
-    The formats are CSV, TSV, JSON, JSON Lines, Parquet, COCO and Flickr8k captions, word lists and
-    Ding dictionaries. A file may be gzipped. A folder holds tables, or a text file for each row.
+    The formats are CSV, TSV, JSON, JSON Lines, Parquet, COCO's, Karpathy's and Flickr8k's captions,
+    word lists and Ding dictionaries. A file may be gzipped. A folder holds tables, images with a
+    ``metadata`` table, or a text file for each row.
 
     Args:
         path: The file or folder.
@@ -34,6 +43,9 @@ class Table:
             without a header, or a list of either to join. Also the ``encoding``, the ``quote``
             character (or ``none``), the folder of the ``images``, and whether to ``swap`` the two
             sides of a dictionary.
+        skip_unreadable: Whether to pass over and count broken rows; see `Unreadable`.
+        cache: Receives the images that a Parquet file holds as bytes.
+        is_counted: Whether the broken rows have been reported already, by `counted`.
 
     Example:
         >>> from tempfile import TemporaryDirectory
@@ -46,12 +58,14 @@ class Table:
 
     path: Path
     options: Mapping[str, Any] = field(default_factory=dict)
+    skip_unreadable: bool | None = None
+    cache: Cache = field(default_factory=Cache)
+    is_counted: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.options, Mapping) or not set(self.options) <= set(OPTIONS):
             raise SettingError(f"options of a table are {', '.join(OPTIONS)}, not {self.options!r}")
-        if not webencodings.lookup(self._file.encoding):
-            raise SettingError(f"encoding {self._file.encoding!r} is unknown; try cp1252 or utf-16")
+        codec(self._file.encoding)
         check_choice("options: quote", self.options.get("quote"), (None, '"', "'", "none"))
         check_choice("options: swap", self.options.get("swap"), (None, True, False))
 
@@ -62,25 +76,37 @@ class Table:
     @cached_property
     def fingerprint(self) -> object:
         """A value that changes with the content, the format and the options."""
+        options = {**self.options, "skip": True} if self.skip_unreadable else self.options
         if self.path.is_dir():
             files = files_under(self.path)
-            return [(str(f.relative_to(self.path)), file_digest(f)) for f in files], self.options
-        return file_digest(self.path), self.path.suffixes[-2:], self.options
+            return [(str(f.relative_to(self.path)), file_digest(f)) for f in files], options
+        return file_digest(self.path), self.path.suffixes[-2:], options
 
     def parts(self) -> list["Table"]:
-        """The tables of a folder that holds nothing but tables, or else this table alone."""
-        tables = []
-        for file in files_under(self.path) if self.path.is_dir() else ():
-            if kind_of(file) not in TABLE_FILES:
-                return [self]
-            tables.append(Table(file, self.options))
-        return tables or [self]
+        """The tables of a folder of tables or of described images, or else this table alone."""
+        files = list(files_under(self.path)) if self.path.is_dir() else []
+        tables = [file for file in files if file.stem.lower() not in _DESCRIPTIONS]
+        if any(kind_of(file) not in TABLE_FILES for file in tables):
+            tables = [file for file in files if file.name in _METADATA]
+            tables = tables if tables and any(map(is_image, files)) else []
+        return [replace(self, path=file) for file in tables] or [self]
 
     def _aliases(self, column: str) -> list[str]:
         """The file's lower-case names for a column. The values of several are joined."""
-        given = self.options.get(column, column)
+        is_described = column == "image" and self.path.name in _METADATA and self.has("file_name")
+        given = self.options.get(column, "file_name" if is_described else column)
         aliases = given if isinstance(given, list) else [given]
         return [str(alias).strip().casefold() for alias in aliases]
+
+    def has(self, *columns: str) -> bool:
+        """Whether a file's header, or its first row, names the columns."""
+        aliases = [alias for column in columns for alias in self._aliases(column)]
+        if (kind := self.format(*columns)) == "delimited":
+            return find_header(top_lines(self._file), aliases) is not None
+        if kind == ".parquet":
+            return set(aliases) <= set(parquet.column_names(self.path))
+        rows = (row for _, row in self._raw_rows(columns, ()) if isinstance(row, dict))
+        return set(aliases) <= set(next(rows, {}))
 
     def format(self, *columns: str) -> str:
         """Detect the format from the suffix or, in text without a header, from the first entry."""
@@ -88,13 +114,17 @@ class Table:
             return "folder"
         if (kind := kind_of(self.path)) in (".jsonl", ".ndjson", ".json", ".parquet"):
             return kind
+        refuse_other_table(self.path, kind)
         top = top_lines(self._file)
+        first = next((line for line in top if line.strip() and line[0] != "#"), "")
+        refuse_other_table(self.path, kind, first)
+        if formats.JSON_START.match(first):
+            return ".json"
         has_aliases = any(column in self.options for column in columns)
         if kind != ".csv" and not has_aliases and not find_header(top, columns):
-            first = next((line for line in top if line.strip() and line[0] != "#"), "")
             if "source" in columns:
                 return "ding" if "::" in first else "word list"
-            if formats.CAPTION_LINE.match(first):
+            if any(map(formats.CAPTION_LINE.match, top)):
                 return "captions"
         return "delimited"
 
@@ -103,13 +133,18 @@ class Table:
         file, aliases = self._file, [alias for column in columns for alias in self._aliases(column)]
         match self.format(*columns):
             case "folder":
+                if "label" in columns:
+                    refuse_splits(self.path)
                 return formats.read_text_folder(self.path, file.encoding)
             case ".jsonl" | ".ndjson":
                 return formats.read_json_lines(file)
             case ".json":
                 return formats.read_json(file)
             case ".parquet":
-                return formats.read_parquet(self.path, [*aliases, *optional])
+                if not set(aliases) <= set(names := parquet.column_names(self.path)):
+                    raise _no_column(str(self.path), aliases, names)
+                image = self._aliases("image")[0] if "image" in columns else ""
+                return parquet.read_parquet(self.path, [*aliases, *optional], image, self.cache)
             case "ding":
                 return formats.read_ding(file)
             case "word list":
@@ -132,36 +167,83 @@ class Table:
             A row's location, such as ``a.csv, line 2``, and its values as stripped text: first
             those of ``columns``, then the optional ones.
         """
-        if (parts := self.parts()) != [self]:
-            for part in parts:
-                yield from part.rows(*columns, may_be_empty=may_be_empty, optional=optional)
-            return
+        broken = Unreadable("rows", self.skip_unreadable)
+        for part in self.parts():
+            yield from part._sound_rows(broken, columns, may_be_empty, optional)
+        if not self.is_counted:
+            broken.report()
+
+    def counted(self, column: str) -> "Table":
+        """Report the broken rows now, for a table whose later reading a cache may spare.
+
+        Args:
+            column: The column that will be read. Its values may be empty.
+
+        Returns:
+            The table, which does not report them again.
+        """
+
+        def count() -> tuple[int, list[str]]:
+            broken = Unreadable("rows", skip=True)
+            for part in self.parts():
+                deque(part._sound_rows(broken, [column], [column], ()), maxlen=0)
+            return broken.count, broken.causes
+
+        if not self.skip_unreadable:
+            return self
+        table = replace(self, is_counted=True)
+        key = str(self.path), table.fingerprint, column, code_version()
+        Unreadable("rows", True, *self.cache.fetch("broken_rows", key, count)).report()
+        return table
+
+    def _sound_rows(
+        self,
+        broken: Unreadable,
+        columns: Sequence[str],
+        may_be_empty: Sequence[str],
+        optional: Sequence[str],
+    ) -> Iterator[tuple[str, list[str]]]:
+        """`rows` of one part. The broken ones are added to ``broken``, and may not be all."""
         required = [*columns, *(column for column in optional if column in self.options)]
-        aliases_by_column = {column: self._aliases(column) for column in [*columns, *optional]}
+        filled = [column for column in columns if column not in may_be_empty]
+        aliases = {column: self._aliases(column) for column in [*columns, *optional]}
+        needed = {alias for column in required for alias in aliases[column]}
         unit = "row" if kind_of(self.path) in (".json", ".parquet") else "line"
-        location, is_folder = None, self.path.is_dir()
+        is_folder, is_empty, cause = self.path.is_dir(), True, ""
         for number, row in self._raw_rows(required, optional):
-            location = row[""] if is_folder else f"{self.path}, {unit} {number}"
-            values = []
-            for column, aliases in aliases_by_column.items():
-                if column in required and not all(alias in row for alias in aliases):
-                    fix = "name the column in data.options"
-                    raise InputError(f"{location}: there is no {listing(aliases)}; {fix}")
-                values.append(_as_text([row.get(alias) for alias in aliases], location, column))
-                if not values[-1] and column in columns and column not in may_be_empty:
-                    raise InputError(f"{location}: the {column} is empty; fill or remove the row")
-            yield location, values
-        if location is None:
-            raise InputError(f"{self.path} has no rows")
+            try:
+                if isinstance(row, InputError):
+                    raise row
+                location = row[""] if is_folder else f"{self.path}, {unit} {number}"
+                if not needed <= row.keys():
+                    raise _no_column(location, sorted(needed), list(row))
+                values = _values(row, location, aliases, filled)
+            except InputError as error:
+                broken.add(str(error))
+                cause = cause or str(error)
+            else:
+                is_empty = False
+                yield location, values
+        if is_empty:
+            raise InputError(f"{self.path} has no rows" + (cause and f" that can be read: {cause}"))
 
 
-def _as_text(value: object, location: str, column: str) -> str:
-    """A value as stripped text. A list, such as of tags or of columns, is joined by spaces."""
-    if isinstance(value, list):
-        return " ".join([_as_text(item, location, column) for item in value]).strip()
-    if isinstance(value, dict | bytes):
-        raise InputError(f"{location}: the {column} must hold text, not an object or bytes")
-    if len(text := "" if value is None else str(value)) > MAX_CHARACTERS:
-        raise InputError(f"{location}: over the limit of {MAX_CHARACTERS:,} characters; split it")
-    # JSON can hold a lone surrogate, which no later step could encode.
-    return (text if text.isascii() else text.encode(errors="replace").decode()).strip()
+def _no_column(location: str, wanted: Sequence[str], present: Sequence[str]) -> InputError:
+    absent = listing(name for name in wanted if name not in present)
+    others = listing(filter(None, present), 10) or "nothing"
+    fix = "name the column in data.options"
+    return InputError(f"{location}: there is no {absent}, but {others}; {fix}")
+
+
+def _values(
+    row: Mapping[str, Any], location: str, aliases: Mapping[str, list[str]], filled: Sequence[str]
+) -> list[str]:
+    """A row's text for each column of ``aliases``. Those in ``filled`` may not be empty."""
+    values = []
+    for column, names in aliases.items():
+        values.append(text := as_text([row.get(name) for name in names], location, column))
+        if not text and column in filled:
+            raise InputError(f"{location}: the {column} is empty; fill or remove the row")
+        if text and column == "weight":
+            as_weight(text, location)
+    return values

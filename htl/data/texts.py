@@ -1,15 +1,14 @@
 """Documents as the target, with a dictionary or paired documents as the bridge."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from htl.data.cells import as_weight
 from htl.data.formats import without_notes
-from htl.data.layouts import ROLES, DataSet
+from htl.data.layouts import DataSet
 from htl.data.records import Records, clean_label, refuse_lookalikes
 from htl.data.tables import Table
 from htl.problem import BridgeKind
-from htl.runtime.errors import InputError
 
 
 @dataclass(kw_only=True)
@@ -31,7 +30,7 @@ class Texts(DataSet[str]):
         >>> with TemporaryDirectory() as root:
         ...     _ = Path(root, "target.csv").write_text("label,text\\nsport,Tor\\ntech,Netz")
         ...     _ = Path(root, "bridge.csv").write_text("source,target\\ngoal,Tor\\nnet,Netz")
-        ...     records = Texts(root=root, target_language="german").read(roles={"bridge"})
+        ...     records = Texts(root=root, target_language="german").read()
         >>> records.target, records.bridge_source
         (['Tor', 'Netz'], ['goal', 'net'])
     """
@@ -39,7 +38,7 @@ class Texts(DataSet[str]):
     bridge_kind: BridgeKind = "dictionary"
     target_language: str
 
-    def read(self, roles: Collection[str] = ROLES) -> Records[str]:
+    def read(self, roles: Collection[str] | None = None) -> Records[str]:
         """Read the target and the given roles, as `DataSet.read` does."""
         return replace(super().read(roles), target_language=self.target_language)
 
@@ -59,13 +58,5 @@ class Texts(DataSet[str]):
             source, target = texts[::-1] if swap else texts
             if self.bridge_kind == "dictionary":
                 source, target = without_notes(source), without_notes(target)
-            rows.append((target, source, _parse_weight(weight, location)))
+            rows.append((target, source, as_weight(weight, location)))
         return rows
-
-
-def _parse_weight(text: str, location: str) -> float:
-    """A bridge row's weight, which is 1 if the text is empty."""
-    with suppress(ValueError):
-        if 0 <= (weight := float(text or 1)) < 1e30:
-            return weight
-    raise InputError(f"{location}: the weight must be a number from 0, such as 0.5, not {text!r}")

@@ -11,7 +11,6 @@ from PIL import Image
 
 from htl.data.files import file_digest
 from htl.data.images import Photo
-from htl.data.layouts import ROLES
 from htl.data.photos import Photos, write_layout
 from htl.data.records import Records
 from htl.runtime.cache import Cache
@@ -61,7 +60,7 @@ class Toy:
         """The data set's root, which is generated if it is not in the cache."""
         return self.cache.folder("toy", file_digest(Path(__file__)), _write)
 
-    def read(self, roles: Collection[str] = ROLES) -> Records[Photo]:
+    def read(self, roles: Collection[str] | None = None) -> Records[Photo]:
         """Read the target and the given roles, as `DataSet.read` does."""
         monitor().note("The toy set is synthetic: its accuracies say nothing about real data.")
         photos = Photos(

@@ -7,8 +7,10 @@ from typing import Any
 from htl.data.arrays import read_matrix
 from htl.data.files import TextFile, kind_of
 from htl.data.folders import images_under, is_image
-from htl.data.photos import image_path, open_photos
+from htl.data.photos import ImageFile, listed_images, open_photos
+from htl.data.signatures import refuse_other_table
 from htl.data.tables import TABLE_FILES, Table
+from htl.data.unreadable import Unreadable
 from htl.features.featurizers import Featurizer, GivenFeatures
 from htl.features.vocabulary import TextFeaturizer
 from htl.runtime.errors import InputError
@@ -23,7 +25,7 @@ def read_inputs(
         featurizer: The model's, which decides among matrices, texts and images.
         paths: Files, folders and tables.
         options: How to read a table, as in `Table.options`.
-        skip: Whether to leave out unreadable images instead of raising `InputError`.
+        skip: Whether to pass over broken rows and files instead of raising `InputError`.
 
     Yields:
         The names of a batch of instances, and the batch as `Model.scores` takes it.
@@ -33,32 +35,41 @@ def read_inputs(
             matrix = read_matrix(path)
             yield [f"{path}, row {row + 1}" for row in range(matrix.shape[0])], matrix
     elif isinstance(featurizer, TextFeaturizer):
-        rows = [row for path in paths for row in _texts(path, options)]
+        unreadable = Unreadable("files", skip)
+        rows = [row for path in paths for row in _texts(Table(path, options, skip), unreadable)]
+        if not rows:
+            raise InputError(f"none of the texts can be read: {unreadable.causes[0]}")
+        unreadable.report()
         yield [name for name, _ in rows], [text for _, text in rows]
     else:
-        files = [file for path in paths for file in _images(path, options)]
-        if not (photos := list(filter(None, open_photos(files, skip)))):
+        files = [file for path in paths for file in _images(Table(path, options, skip))]
+        photos = open_photos(files, skip)
+        if not (names := [file.name for file, photo in zip(files, photos, strict=True) if photo]):
             raise InputError("none of the images can be read; check their paths and formats")
-        yield [str(photo.path) for photo in photos], photos
+        yield names, list(filter(None, photos))
 
 
-def _texts(path: Path, options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _texts(table: Table, unreadable: Unreadable) -> list[tuple[str, str]]:
     """The name and the text of a text file, or of each row of a table."""
-    if is_image(path):
+    if is_image(path := table.path):
         raise InputError(f"{path} is an image, and this model takes text; give texts or tables")
-    if not path.is_dir() and kind_of(path) not in TABLE_FILES:
-        return [(str(path), TextFile(path, options["encoding"]).whole())]
-    rows = Table(path, options).rows("text", may_be_empty=["text"])
-    return [(location, text) for location, (text,) in rows]
+    if path.is_dir() or kind_of(path) in TABLE_FILES:
+        return [(location, text) for location, (text,) in table.rows("text", may_be_empty=["text"])]
+    try:
+        return [(str(path), TextFile(path, table.options["encoding"]).whole())]
+    except InputError as error:
+        unreadable.add(str(error))
+        return []
 
 
-def _images(path: Path, options: Mapping[str, Any]) -> list[tuple[Path, str]]:
-    """Each image's path, and the row of the table that lists it, if any, for error messages."""
-    if path.is_dir():
-        if not (images := [(file, "") for file in images_under(path)]):
+def _images(table: Table) -> list[ImageFile]:
+    """An image, a folder's images, or those of a table or of a folder of tables."""
+    if (path := table.path).is_dir():
+        if images := [ImageFile(file, str(file)) for file in images_under(path)]:
+            return images
+        if table.parts() == [table]:
             raise InputError(f"{path} holds no image; give a folder that does")
-        return images
-    if is_image(path) or kind_of(path) not in TABLE_FILES:
-        return [(path, "")]
-    table = Table(path, options)
-    return [(image_path(table, name), location) for location, (name,) in table.rows("image")]
+    elif kind_of(path) not in TABLE_FILES:
+        refuse_other_table(path, kind_of(path))
+        return [ImageFile(path, str(path))]
+    return [file for file, _ in listed_images(table)]

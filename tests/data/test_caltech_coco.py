@@ -121,3 +121,25 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     with pytest.raises(InputError, match="cannot unpack"):
         Archive("a.tar", "a").unpacked(tmp_path, download=False)
     assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE])
+def test_a_link_out_of_an_archive_is_refused(tmp_path, kind):
+    (outside := tmp_path / "outside").mkdir()
+    link = tarfile.TarInfo("a/link")
+    link.type, link.linkname = kind, str(outside)
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.addfile(link)
+        archive.add(Path(__file__), "a/link/escaped")
+    with pytest.raises(InputError, match="'a/link' is not a file within it"):
+        Archive("a.tar", "a").unpacked(tmp_path, download=False)
+    assert not list(outside.iterdir())
+
+
+def test_a_tar_file_is_unpacked_by_a_python_without_filters(tmp_path, monkeypatch):
+    for name in ("extract", "extractall"):
+        monkeypatch.delattr(tarfile.TarFile, name)
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(Path(__file__), "a/b/c")
+    folder = Archive("a.tar", "a").unpacked(tmp_path, download=False)
+    assert (folder / "b/c").read_bytes() == Path(__file__).read_bytes()

@@ -121,6 +121,19 @@ def test_columns_by_name_and_by_number(tmp_path):
     ]
 
 
+def test_single_quotes_may_first_come_late(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x;plain\n" * 40 + "y;'it''s one; two'\n")
+    assert values(path, "label", "text", label=1, text=2)[39:] == [
+        ["x", "plain"],
+        ["y", "it's one; two"],
+    ]
+
+
+def test_a_first_row_may_start_with_a_hashtag(tmp_path):
+    (path := tmp_path / "a.csv").write_text("# label, text\n#cats,purr\ndogs,bark\n")
+    assert values(path, "label", "text", label=1, text=2) == [["#cats", "purr"], ["dogs", "bark"]]
+
+
 def test_a_stray_quote_in_tab_separated_text_swallows_no_rows(tmp_path):
     (path := tmp_path / "a.tsv").write_text('label\ttext\na\t"Hello\nb\tmiddle\nc\tbye"\n')
     with pytest.raises(InputError, match="quote=none"):
@@ -145,6 +158,13 @@ def test_a_folder_of_texts_is_found_under_the_roles_name(tmp_path):
     [
         ("dog Hund\ncat Katze\n", {}, None),
         ("# a list\ndog\tHund (m)\t3\ncat\tKatze[Noun]\n", {}, [3, 1]),
+        ("# mine\tv1\n\ndog\tHund {m}\tnoun\t\ncat\tKatze {f}\t\t[zool.]\n", {}, None),
+        (
+            "# mine\tv1\n#2020\n\ndog\tHund {m}\tnoun\t\ncat\tKatze {f}\t\t[zool.]\n",
+            {"source": 1, "target": 2},
+            None,
+        ),
+        ("source;target;weight\ndog;Hund;0,125\ncat;Katze;2,5", {}, [0.125, 2.5]),
         ("Hund dog\nKatze cat", {"swap": True}, None),
         ("# Ding\nHund {m} (Tier; alt) | Katze {f} :: dog | cat [zool.]", {}, None),
         ("Target\tSource\tweight\nHund\tdog\t0.5\nKatze\tcat\t2", {}, [0.5, 2]),
@@ -196,6 +216,11 @@ def test_tables_of_images_and_every_caption_format_give_the_same_records(toy_fol
         "annotations": [{"image_id": name, "caption": text} for name, text in halves],
     }
     (tmp_path / "coco.json").write_text(json.dumps(coco))
+    karpathy = [
+        {"filename": name, "sentences": [{"raw": half} for half in text.split(" ", 1)]}
+        for name, text in rows
+    ]
+    (tmp_path / "karpathy.json").write_text(json.dumps({"images": karpathy}))
     (tmp_path / "tokens.txt").write_text("".join(f"{name}#0\t{text}\n" for name, text in halves))
     listed = [f"{p.path.parent.name}\\{p.path.name};{p.path.parent.name}" for p in expected.target]
     (tmp_path / "labels.csv").write_text("\n".join(["file;class", *listed]))
@@ -203,7 +228,7 @@ def test_tables_of_images_and_every_caption_format_give_the_same_records(toy_fol
         "bridge": {"images": toy_folder / "bridge"},
         "target": {"images": toy_folder / "target", "image": "file", "label": "class"},
     }
-    for name in ("coco.json", "tokens.txt"):
+    for name in ("coco.json", "karpathy.json", "tokens.txt"):
         data = Photos(
             root=toy_folder, target=tmp_path / "labels.csv", bridge=tmp_path / name, options=options
         )

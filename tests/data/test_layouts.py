@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import pytest
 
@@ -52,7 +53,29 @@ def test_a_role_is_needed_only_when_it_is_read(folder):
     assert not Photos(root=folder).read({"bridge", "corpus"}).source
     assert Photos(root=folder, source=folder / "elsewhere.csv").read().source
     with pytest.raises(InputError, match=r"reads a source.*source\.csv does not exist"):
-        Photos(root=folder).read()
+        Photos(root=folder).read({"source"})
+
+
+def test_by_default_the_roles_that_are_there_are_read(tmp_path, toy_folder):
+    records = Texts(root=write_texts(tmp_path), target_language="german").read()
+    assert (len(records.bridge_source), len(records.source), records.corpus) == (4, 2, None)
+    assert Photos(root=toy_folder).read().corpus.path.name == "corpus.jsonl.gz"
+    assert not Photos(target=toy_folder / "target").read().bridge_target
+
+
+@pytest.mark.parametrize("splits", [("train", "test"), ("Train2017", "seg_val")])
+@pytest.mark.parametrize("kind", [Photos, partial(Texts, target_language="german")])
+def test_splits_are_not_taken_for_classes(tmp_path, kind, splits):
+    for split in splits:
+        (tmp_path / split / "cat").mkdir(parents=True)
+    with pytest.raises(InputError, match=rf"data.target=\S+{splits[0]} data.test=\S+{splits[1]}$"):
+        kind(target=tmp_path).read()
+
+
+def test_a_class_may_be_a_train_or_a_test_tube(folder):
+    (folder / "target/dots").rename(folder / "target/train")
+    (folder / "target/rings").rename(folder / "target/test tube")
+    assert Photos(root=folder).read(()).classes == ("checks", "stripes", "test tube", "train")
 
 
 def test_a_missing_bridge_image_is_named_with_its_line(folder):

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import scipy.io
@@ -6,6 +8,7 @@ import torch
 from sklearn.svm import SVC
 
 from htl import InputError
+from htl.data import Features
 from htl.data.arrays import read_labels, read_matrix
 from htl.sparse import dense
 
@@ -71,6 +74,20 @@ def test_a_fixed_split_is_one_episode_without_the_training_rows(features):
     expected = SVC(kernel="linear").fit(x[::2], y[::2]).score(x[1::2], y[1::2])
     assert (results()["repeats"], results()["accuracy"]) == (1, pytest.approx(expected))
     assert results()["left_out"]["target instances that are copies of others"] == 25
+
+
+def test_by_default_the_matrices_that_are_given_are_read(tmp_path):
+    np.savez(tmp_path / "m.npz", x=np.eye(4), y=[0, 0, 1, 1], s=np.ones((4, 3)))
+    roles = {"target": "x", "labels": "y", "source": "s", "source_labels": "y"}
+    data = Features(root=tmp_path, **{role: f"m.npz:{key}" for role, key in roles.items()})
+    matrices = data.read().matrices
+    assert (matrices.source.shape, matrices.bridge, matrices.corpus) == ((4, 3), None, None)
+
+
+def test_a_failure_without_a_message_is_still_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(np, "load", Mock(side_effect=ValueError))
+    with pytest.raises(InputError, match="as plain arrays: it is damaged"):
+        read_matrix(tmp_path / "a.npy")
 
 
 def test_a_signed_source_transfers(features):
