@@ -99,7 +99,8 @@ def read_caption_lines(file: TextFile) -> RawRows:
 
 
 def _tabbed_fields(line: str) -> list[str]:
-    return [field.strip() for field in line.split("\t")]
+    """A line's fields, without the quotes that a spreadsheet puts around them."""
+    return [field.strip().strip('"') for field in line.split("\t")]
 
 
 def read_word_list(file: TextFile) -> RawRows:
@@ -119,7 +120,7 @@ def read_word_list(file: TextFile) -> RawRows:
         if 2 <= len(fields) <= 3 and not is_phrase:
             yield number, dict(zip(("source", "target", "weight"), fields, strict=False))
         else:
-            cause = "expected word, translation and any weight; phrases need tabs"
+            cause = "expected word, translation and any weight; phrases need tabs between them"
             yield number, file.error(number, cause)
 
 

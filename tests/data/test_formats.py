@@ -165,6 +165,7 @@ def test_a_folder_of_texts_is_found_under_the_roles_name(tmp_path):
             None,
         ),
         ("source;target;weight\ndog;Hund;0,125\ncat;Katze;2,5", {}, [0.125, 2.5]),
+        ('"dog"\t"Hund"\t"3"\n"cat"\t"Katze"\t"1"', {}, [3, 1]),
         ("Hund dog\nKatze cat", {"swap": True}, None),
         ("# Ding\nHund {m} (Tier; alt) | Katze {f} :: dog | cat [zool.]", {}, None),
         ("Target\tSource\tweight\nHund\tdog\t0.5\nKatze\tcat\t2", {}, [0.5, 2]),

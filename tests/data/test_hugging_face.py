@@ -93,7 +93,7 @@ def test_embedded_images_give_the_same_records_and_are_written_once(small, tmp_p
 
 
 def test_embedded_images_are_predicted_and_named_by_their_rows(small, command, cache, tmp_path):
-    records = Photos(root=small, cache=cache).read()
+    records = Photos(root=small, cache=cache).read(())
     fit_model(Orig(), records, images=SMALL, device="cpu", cache=cache).save("model.pt")
     contents = [photo.path.read_bytes() for photo in records.target]
     write_parquet(tmp_path / "new/a.parquet", [{"image": each} for each in [b"junk", *contents]])

@@ -116,15 +116,16 @@ def test_a_caption_of_a_missing_image(tmp_path, toy_folder, cache):
 
 
 def test_a_corpus_is_counted_once_in_every_run_and_refused_without_the_setting(htl, tmp_path):
-    write_texts(tmp_path, corpus="text\nball goal\nnetwork,computer\ncomputer network")
+    write_texts(tmp_path, corpus="text\nball goal\nnetwork\tcomputer\ncomputer network")
     with (tmp_path / "target.csv").open("a") as file:
         file.write("\nsport")
     run = "data=text", "data.root=.", "data.target_language=german", "protocol.shots=1"
+    run += "data.bridge_kind=paired", "text.min_count=1"
     for _ in range(2):
-        assert htl(*run, "method=htlic_plus", "data.skip_unreadable=true").code == 0
+        assert htl(*run, "method=htlic", "data.skip_unreadable=true").code == 0
         assert results()["left_out"]["rows that cannot be read"] == 2
     write_texts(tmp_path)
-    assert "corpus.csv, line 3" in htl(*run, "method=htlic_plus").err
+    assert "corpus.csv, line 3" in htl(*run, "method=htlic").err
 
 
 def test_the_setting_is_true_or_false(tmp_path):
