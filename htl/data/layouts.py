@@ -193,7 +193,8 @@ class DataSet(ABC, Generic[Instance]):
 
     def _add_bridge(self, records: Records[Instance]) -> None:
         """Read the bridge into the records, without the rows that would leak a target instance."""
-        rows = self._read_bridge(table := self._table("bridge"))
+        table = self._table("bridge")
+        rows: list[tuple[Instance, str, float]] = self._read_bridge(table)
         kept, count = rows, len(records.target)
         if holds_target_instances(self.bridge_kind):
             keys = identities([*records.target, *(row[0] for row in rows)], self.cache)
