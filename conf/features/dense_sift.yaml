@@ -6,6 +6,7 @@ descriptor:
   min_contrast: 0.001
 words: 512
 longer_side: 192
+panorama_side: 0.5  # the shorter side of a picture too thin for a descriptor, as a share of that
 sample: 100000  # descriptors that the codebook is fitted on
 iterations: 8   # of k-means
 seed: 0

@@ -1,17 +1,20 @@
 """Image features from a frozen pretrained network."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar, Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from htl.data.files import file_digest
-from htl.data.images import PhotoList, load_squares
+from htl.data.images import MAX_ASPECT, PhotoList, load_images, middle, square
+from htl.features.networks import Framing, Inputs, Network, Pooling, from_timm, from_transformers
 from htl.problem import Scaling
 from htl.runtime.cache import Cache, code_version
 from htl.runtime.devices import reproducible, spans
@@ -29,18 +32,6 @@ def is_model_file(path: Path) -> bool:
     return any(map(path.match, _MODEL_FILES))
 
 
-@dataclass
-class _Network:
-    """A loaded network, with the size and the channel statistics of the input that it expects."""
-
-    module: torch.nn.Module
-    embed: Callable[[Tensor], Tensor]
-    """Maps normalised images (B, 3, side, side) to features (B, d)."""
-    side: int
-    mean: Sequence[float]
-    std: Sequence[float]
-
-
 @cache
 def _download(name: str) -> Path:
     """The local folder of a model on the Hugging Face hub, downloaded if necessary."""
@@ -55,13 +46,17 @@ def _download(name: str) -> Path:
 
 @dataclass(frozen=True, kw_only=True)
 class Backbone:
-    """Image features (n, d): a pretrained network's pooled output for each central square.
+    """Image features (n, d): a pretrained network's pooled output for each photo.
 
     Args:
         model: A folder, or a name on the Hugging Face hub. With timm, a name without a slash is
             looked up among its models.
         library: What loads the model: ``timm`` or ``transformers``.
         scaling: How the features are scaled for a classifier; see `Problem`.
+        framing: ``own`` resizes and crops as the model's library does. ``square`` takes the whole
+            middle square.
+        pooling: ``own`` pools as the model does. With transformers, ``first_token`` takes a
+            transformer's first token, or the mean of a convolutional network's last map.
 
     Example:
         >>> from htl.data.images import Photo
@@ -73,6 +68,8 @@ class Backbone:
     model: str
     library: Library = "timm"
     scaling: Scaling = "unit"
+    framing: Framing = "own"
+    pooling: Pooling = "own"
 
     fits_on_images: ClassVar[bool] = False
     """Whether `extract` fits anything on the images ``fitted_on``."""
@@ -80,6 +77,9 @@ class Backbone:
     def __post_init__(self) -> None:
         check_choice("library", self.library, get_args(Library))
         check_choice("scaling", self.scaling, get_args(Scaling))
+        check_choice("framing", self.framing, get_args(Framing))
+        poolings = ["own"] if self.library == "timm" else get_args(Pooling)
+        check_choice("pooling", self.pooling, poolings)
         if find_spec(self.library) is None:
             raise InputError(f'these features need {self.library}: pip install ".[pretrained]"')
 
@@ -106,28 +106,35 @@ class Backbone:
             raise InputError(f"features.model={self.model} holds no .safetensors file of weights")
         return files
 
-    @property
+    @cached_property
     def fingerprint(self) -> list[str]:
-        """A value that changes with the network's configuration and weights."""
+        """A value that changes with the network's configuration and weights, as first read."""
         return [file_digest(file) for file in self.files]
 
     @cached_property
-    def _network(self) -> _Network:
-        """The network, loaded on the CPU without changing the global random state."""
-        load = _from_timm if self.library == "timm" else _from_transformers
+    def _network(self) -> Network:
+        """The network of `fingerprint`, on the CPU. The global random state stays as it is."""
+        fingerprint = self.fingerprint
         try:
             with torch.device("cpu"), torch.random.fork_rng(devices=[]):
-                return load(self._folder)
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
-            message = f"{self.library} cannot load features.model={self.model}"
-            raise InputError(f"{message}: {repr(error).splitlines()[0][:200]}") from error
+                if self.library == "timm":
+                    network = from_timm(self._folder, self.framing)
+                else:
+                    network = from_transformers(self._folder, self.framing, self.pooling)
+        except Exception as error:  # the libraries and their readers each have their own kinds
+            cause = str(error).strip().partition("\n")[0][:200]
+            message = f"{self.library} cannot load features.model={self.model}: {cause}"
+            raise InputError(f"{message}; check features.model and features.library") from error
+        if replace(self).fingerprint != fingerprint:
+            raise InputError(f"features.model={self.model} has changed while in use; run again")
+        return network
 
     def extract(
         self, groups: Sequence[PhotoList], fitted_on: PhotoList, cache: Cache, device: torch.device
     ) -> list[Tensor]:
         """Each group's features (images, d), cached. ``fitted_on`` is unused: nothing is fitted."""
         versions = code_version("torch", "torchvision", "pillow", self.library)
-        settings = self.fingerprint, versions, device.type
+        settings = self.fingerprint, self.framing, self.pooling, versions, device.type
 
         def cached_features(photos: PhotoList) -> Tensor:
             key = settings, [photo.digest for photo in photos]
@@ -138,38 +145,25 @@ class Backbone:
     @torch.no_grad()
     def embed(self, photos: PhotoList, device: torch.device) -> Tensor:
         """Compute the photos' features (images, d) on the device, without the cache."""
-        network, features = self._network, []
+        network = self._network
+        features: list[Tensor] = []
         network.module.to(device).eval()
-        mean, std = torch.tensor([network.mean, network.std], device=device)[..., None, None]
+
+        def prepare(image: Image.Image) -> Inputs:
+            is_square = self.framing == "square"
+            framed = square(image, network.side) if is_square else middle(image, MAX_ASPECT)
+            return network.prepare(framed.convert("RGB"))
+
         with monitor().progress("Embeddings, images", len(photos)) as advance, reproducible():
             for span in spans(len(photos), 1, 128 if device.type == "cuda" else 8):
-                batch = load_squares([photo.path for photo in photos[span]], network.side)
-                features.append(network.embed((batch.to(device) - mean) / std))
-                advance(len(batch))
+                prepared = load_images(photos[span], network.side, prepare)
+                features += map(network.embed, _batches(prepared, device))
+                advance(len(prepared))
         return torch.cat(features)
 
 
-def _from_timm(folder: Path) -> _Network:
-    """Load a timm model without its classifier."""
-    import timm
-
-    module: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
-    config = module.pretrained_cfg
-    return _Network(module, module, config["input_size"][-1], config["mean"], config["std"])
-
-
-def _from_transformers(folder: Path) -> _Network:
-    """Load a transformers model, which must not need code of its own."""
-    from transformers import AutoImageProcessor, AutoModel
-
-    module = AutoModel.from_pretrained(folder, trust_remote_code=False, dtype=torch.float32)
-    processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    size = getattr(processor, "crop_size", None) or processor.size
-    side = size.get("height") or size["shortest_edge"]
-
-    def embed(pixels: Tensor) -> Tensor:
-        """A transformer's class token, or the mean of a convolutional network's last map."""
-        hidden = module(pixel_values=pixels).last_hidden_state
-        return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
-
-    return _Network(module, embed, side, processor.image_mean, processor.image_std)
+def _batches(images: Sequence[Inputs], device: torch.device) -> Iterator[Inputs]:
+    """Join the inputs of each run of images of one shape. Padding would change their features."""
+    for _, run in groupby(images, key=lambda inputs: [part.shape for part in inputs.values()]):
+        alike = list(run)
+        yield {name: torch.cat([inputs[name] for inputs in alike]).to(device) for name in alike[0]}

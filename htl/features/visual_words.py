@@ -1,7 +1,7 @@
 """Image features as histograms of visual words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import ClassVar, get_args
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.data.images import PhotoList, load_grey
+from htl.data.images import MAX_ASPECT, PhotoList, load_grey
 from htl.features.batches import Reducer, describe
 from htl.features.codebook import kmeans, nearest
 from htl.features.keypoints import KeypointSIFT
@@ -19,11 +19,13 @@ from htl.problem import Scaling
 from htl.runtime.cache import Cache, code_version, digest
 from htl.runtime.devices import spans, uniform
 from htl.runtime.distributed import from_first, shared_rows
-from htl.runtime.errors import InputError, check_choice, check_integer, check_seed
+from htl.runtime.errors import InputError, check_choice, check_integer, check_number, check_seed
 from htl.runtime.monitor import monitor
 
 _PIXELS_AT_ONCE = 2**24
 """How many pixels of decoded images are in memory at a time."""
+_MAX_PANORAMA_SIDE = 512
+"""The limit of a panorama's shorter side, so that the longest fits in those pixels."""
 _DESCRIPTORS_PER_IMAGE = 250
 """The codebook's sample takes at most this many descriptors of an image, given enough images."""
 _MIN_IMAGES = 400
@@ -45,6 +47,8 @@ class VisualWords:
         descriptor: `DenseSIFT` or `KeypointSIFT`.
         words: The size of the codebook, which is d, the number of target features.
         longer_side: Images are resized to this many pixels along their longer side.
+        panorama_side: A panorama that is then too thin for any descriptor is resized by its shorter
+            side instead, to this share of ``longer_side``. With 0 it has no features.
         sample: How many descriptors the codebook is fitted on.
         iterations: The number of k-means iterations.
         seed: For the sample and for k-means. It is separate from the run's seed, so that a sweep
@@ -68,6 +72,7 @@ class VisualWords:
     descriptor: DenseSIFT | KeypointSIFT = field(default_factory=DenseSIFT)
     words: int = 512
     longer_side: int = 192
+    panorama_side: float = 0.5
     sample: int = 100_000
     iterations: int = 8
     seed: int = 0
@@ -81,6 +86,7 @@ class VisualWords:
     def __post_init__(self) -> None:
         check_integer("words", self.words, 2, 65_536)
         check_integer("longer_side", self.longer_side, 16, 4096)
+        check_number("panorama_side", self.panorama_side, 0, 1)
         check_integer("sample", self.sample, self.words, 10_000_000)
         check_integer("iterations", self.iterations, 1)
         check_seed(self.seed)
@@ -148,14 +154,27 @@ class VisualWords:
 
         Collecting the batches' results instead would pin gigabytes of the threads' freed memory.
         """
+        shorter_side = min(round(self.panorama_side * self.longer_side), _MAX_PANORAMA_SIDE)
 
-        def write(start: int, indices: list[int], descriptors: Tensor, valid: Tensor) -> None:
-            indices = [start + index for index in indices]
-            out[indices] = reduce(indices, descriptors, valid)
+        def write(rows: Sequence[int], images: list[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
+            """Yield each batch's indices into the images, and which of them have a descriptor."""
+
+            def write_batch(indices: list[int], descriptors: Tensor, valid: Tensor) -> Tensor:
+                indices = [rows[index] for index in indices]
+                out[indices] = reduce(indices, descriptors, valid)
+                return valid.any(1)
+
+            return describe(self.descriptor, images, out.device, write_batch)
 
         with monitor().progress(f"{title}, images", len(photos)) as advance:
             for span in spans(len(photos), self.longer_side**2, _PIXELS_AT_ONCE):
-                images = load_grey([photo.path for photo in photos[span]], self.longer_side)
-                write_batch = partial(write, span.start)
-                for indices, _ in describe(self.descriptor, images, out.device, write_batch):
+                rows, images = range(len(photos))[span], load_grey(photos[span], self.longer_side)
+                panoramas = []
+                for indices, described in write(rows, images):
+                    for place, index in enumerate(indices):
+                        if min(images[index].shape) < shorter_side and not described[place]:
+                            panoramas.append(rows[index])
                     advance(len(indices))
+                for part in spans(len(panoramas), MAX_ASPECT * shorter_side**2, _PIXELS_AT_ONCE):
+                    files = [photos[row] for row in panoramas[part]]
+                    list(write(panoramas[part], load_grey(files, self.longer_side, shorter_side)))

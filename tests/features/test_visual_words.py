@@ -1,15 +1,17 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
 from sklearn.cluster import KMeans
 
-from htl import InputError
+from htl import InputError, load_model
 from htl.data.images import Photo, load_grey
 from htl.features import VisualWords, codebook
 from htl.features.codebook import kmeans, nearest
+from htl.features.keypoints import KeypointSIFT
 from htl.runtime.cache import Cache
 
 from helpers import SMALL
@@ -53,7 +55,7 @@ def test_empty_clusters_start_again():
 
 def test_histograms_of_mixed_sizes_equal_each_image_alone(photos):
     codebook = SMALL.codebook(photos, CPU)
-    histograms = SMALL.histograms(photos, codebook)
+    histograms = replace(SMALL, panorama_side=0).histograms(photos, codebook)
     for photo, histogram in zip(photos, histograms, strict=True):
         descriptors, usable = SMALL.descriptor(load_grey([photo.path], SMALL.longer_side)[0][None])
         words = torch.cdist(descriptors[usable].double(), codebook.double()).argmin(1)
@@ -82,4 +84,49 @@ def test_the_cache_follows_content_and_settings(photos, tmp_path, monkeypatch):
 
 def test_too_few_descriptors_are_refused(photos):
     with pytest.raises(InputError, match=r"too few for features\.words=32"):
-        SMALL.codebook(photos[-1:], CPU)
+        replace(SMALL, panorama_side=0).codebook(photos[-1:], CPU)
+
+
+def strip(toy_folder, path, size):
+    """A photo of this size, tiled with one of the toy set."""
+    tile, image = Image.open(toy_folder / "bridge/050.jpg"), Image.new("RGB", size)
+    for offset in range(0, max(size), 128):
+        image.paste(tile, (offset, 0) if size[0] > size[1] else (0, offset))
+    image.save(path)
+    return Photo.at(path)
+
+
+@pytest.mark.parametrize("size", [(1500, 100), (100, 1500), (20_000, 30)], ids=str)
+@pytest.mark.parametrize("descriptor", [SMALL.descriptor, KeypointSIFT(keypoints=20)], ids=type)
+def test_a_panorama_has_features(descriptor, size, toy_folder, tmp_path):
+    panorama = strip(toy_folder, tmp_path / "panorama.png", size)
+    assert replace(SMALL, descriptor=descriptor).histograms([panorama], torch.eye(128)).sum() >= 10
+
+
+def test_only_panoramas_without_features_change(photos, toy_folder, tmp_path):
+    Image.new("L", (900, 50), 99).save(tmp_path / "flat.png")
+    photos += [
+        strip(toy_folder, tmp_path / "wide.png", (512, 128)),
+        Photo.at(tmp_path / "flat.png"),
+    ]
+    codebook = SMALL.codebook(photos, CPU)
+    before = replace(SMALL, panorama_side=0).histograms(photos, codebook)
+    after = SMALL.histograms(photos, codebook)
+    assert (before != after).any(1).tolist() == [False] * 5 + [True, False, False]
+    assert after.any(1).tolist() == [True] * 7 + [False]
+
+
+def test_a_model_of_format_1_still_finds_nothing_in_a_panorama(toy_folder, tmp_path):
+    model = load_model(Path(__file__).parents[1] / "models/format_1/photos_htlic.pt", "cpu")
+    assert not model.featurizer([strip(toy_folder, tmp_path / "a.png", (1500, 100))], CPU).any()
+
+
+def test_a_photo_that_changes_after_hashing_does_not_reach_the_cache(photos, tmp_path):
+    cache, first = Cache(tmp_path / "cache"), photos[0]
+    original = first.path.read_bytes()
+    shutil.copy(photos[1].path, first.path)
+    with pytest.raises(InputError, match="has changed"):
+        SMALL.extract([[first]], photos[1:], cache, CPU)
+    first.path.write_bytes(original)
+    expected = SMALL.histograms([first], SMALL.codebook(photos[1:], CPU))
+    assert torch.equal(SMALL.extract([[first]], photos[1:], cache, CPU)[0], expected)
