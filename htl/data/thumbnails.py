@@ -20,9 +20,11 @@ _CANDIDATES = 8
 _MIN_CONTRAST = 2
 """A thumbnail whose grey levels have a lower standard deviation is too flat to be recognised."""
 _MAX_SHIFT = 8
+"""The largest root mean square difference between two copies on the grid, in grey levels."""
 _MAX_ERROR = 0.2
-_MAX_SPOT = 30
-_MAX_COLOUR = 16
+"""The largest deviation between two copies over their contrast. JPEG quality 10 gives 0.15."""
+_MAX_SPOT, _MAX_COLOUR = 30, 16
+"""The largest difference in brightness and in colour at any one place, which an object exceeds."""
 _RUN = 64
 """The mean number of thumbnails in an entry of the cache."""
 

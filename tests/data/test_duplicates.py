@@ -145,10 +145,17 @@ def test_retyped_texts_leave_the_test_set_and_a_paired_bridge(tmp_path):
     assert records.bridge_target == ["Ein Ball"]
 
 
-@pytest.mark.parametrize("name", ["flickr", "caltech"])
-def test_real_photos_have_no_false_copies(name, real_data, cache):
-    photos = [Photo.at(path) for path in sorted((real_data / name).rglob("*.jpg"))]
-    assert len(set(identities(photos, cache))) == len(set(photos)) > 1400
+@pytest.mark.parametrize(
+    ("name", "copies"),
+    [("flickr", []), ("caltech", ["boat/image_0035.jpg", "boat/image_0041.jpg"])],
+)
+def test_real_photos_have_no_false_copies(name, copies, real_data, cache):
+    """Caltech holds one photograph of a boat twice."""
+    paths = sorted((real_data / name).rglob("*.jpg"))
+    keys = identities([Photo.at(path) for path in paths], cache)
+    found = [path for path, key in zip(paths, keys, strict=True) if keys.count(key) > 1]
+    assert found == [real_data / name / "target" / copy for copy in copies]
+    assert len(paths) > 1400
 
 
 def test_real_texts_have_no_false_copies(real_data, cache):
