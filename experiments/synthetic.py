@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from htl import Bridge, Problem, Source
-from htl.data.arrays import to_matrix
+from htl.data.matrices import to_matrix
 
 TOPICS = 40
 WIDE = {

@@ -46,7 +46,9 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def flickr(real_data, cache):
-    return build_problem(Photos(root=real_data / "flickr").read(), device="cpu", cache=cache)
+    return build_problem(
+        Photos(root=real_data / "flickr", cache=cache).read(), device="cpu", cache=cache
+    )
 
 
 @pytest.fixture(scope="session")

@@ -108,7 +108,8 @@ def resolve(config: DictConfig) -> Settings:
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} must be set") from error
     except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{error.full_key}: {cause}") from error
 
 
 def build_components(config: DictConfig, fits: bool = False) -> Components:

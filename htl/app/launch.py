@@ -131,7 +131,7 @@ def launch(command: str, function: Callable[[DictConfig], Any], config_name: str
 
 def _explain(error: Exception) -> str:
     """One line that gives the cause of an error of Hydra's, and the fix where it is known."""
-    first_line = str(error).strip().splitlines()[0]
+    first_line = str(error).strip().partition("\n")[0]
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         options = f"; there are {', '.join(error.options)}" if error.options else ""
         return f"there is no config {error.missing_cfg_file}{options}. Add yours with --config-dir."

@@ -54,13 +54,14 @@ def main() -> None:
     parser.add_argument("--column", action="append", help="a table's column, by name or number")
     parser.add_argument("--encoding", default="utf-8")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--skip-unreadable", action="store_true", help="skip broken images")
+    parser.add_argument("--skip-unreadable", action="store_true", help="skip broken rows and files")
     options = parser.parse_intermixed_args()
     with one_line_errors("htl-predict"), suppress(BrokenPipeError):
         try:
             text = _predictions(options)
         except InputError as error:  # the readers name config keys, which are flags here
             message = str(error).replace("data.encoding", "--encoding")
+            message = message.replace("data.skip_unreadable=true", "--skip-unreadable")
             raise InputError(message.replace("data.options", "--column")) from error
         if options.output:
             write_text(options.output, text)

@@ -1,6 +1,6 @@
-"""Reading matrices and labels from NumPy, SciPy, MATLAB and PyTorch, in files or in memory."""
+"""Reading matrices and labels from NumPy, SciPy, MATLAB and PyTorch files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -10,13 +10,13 @@ import numpy as np
 import scipy.sparse
 import torch
 from scipy.io.matlab import MatReadError, loadmat
-from torch import Tensor
 
 from htl.data.files import TextFile, kind_of, reading
+from htl.data.matrices import to_matrix
 from htl.data.records import clean_label
 from htl.data.tables import Table
 from htl.runtime.errors import InputError, listing
-from htl.sparse import Matrix, Sparse, as_matrix, entrywise, value_range
+from htl.sparse import Matrix
 
 ARRAY_FILES = (".npy", ".npz", ".mat", ".pt", ".pth")
 """The suffixes of the files that hold arrays."""
@@ -24,29 +24,6 @@ _MAX_UNPACKED_BYTES = 2**36
 """The size limit of a compressed file's contents."""
 _PARSE_ERRORS = (ValueError, RuntimeError, KeyError, BadZipFile, UnpicklingError, MatReadError)
 """What the libraries raise for a file that is damaged or holds more than arrays."""
-
-
-def to_matrix(name: str, value: Any) -> Matrix:
-    """Convert a tensor, an array or a SciPy sparse matrix to a finite float32 matrix (n, d).
-
-    Sparse input stays sparse. Error messages call the value ``name``.
-    """
-    try:
-        if scipy.sparse.issparse(value):
-            coo = value.tocoo()
-            indices = torch.from_numpy(np.array(coo.coords, np.int64))
-            parts = indices, torch.from_numpy(coo.data.astype(np.float32)), coo.shape
-            value = torch.sparse_coo_tensor(*parts, device="cpu", check_invariants=True)
-        elif not isinstance(value, Tensor | Sparse):
-            value = torch.from_numpy(np.array(value, np.float32, order="C"))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not a matrix of numbers") from error
-    if len(value.shape) != 2 or 0 in value.shape:
-        raise InputError(f"{name} has the shape {tuple(value.shape)}, and not rows by features")
-    matrix = entrywise(as_matrix(value), lambda values: values.detach().float())
-    if not np.isfinite(value_range(matrix)).all():
-        raise InputError(f"{name} holds an infinite or NaN value; remove or replace it")
-    return matrix
 
 
 def split_key(reference: str | Path) -> tuple[Path, str]:
@@ -96,9 +73,9 @@ def _load_array(path: Path, key: str) -> Any:
     return content[key]
 
 
-def read_matrix(reference: str | Path) -> Matrix:
+def read_matrix(reference: str | Path, convert: Callable[[str, Any], Matrix] = to_matrix) -> Matrix:
     """Read a float32 matrix (n, d) from ``FILE`` or ``FILE:KEY``."""
-    return to_matrix(str(reference), _load_array(*split_key(reference)))
+    return convert(str(reference), _load_array(*split_key(reference)))
 
 
 def read_labels(reference: str | Path, encoding: str = "utf-8") -> list[str]:

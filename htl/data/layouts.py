@@ -47,7 +47,7 @@ class DataSet(ABC, Generic[Instance]):
         corpora: Further corpora by name.
         classes: The classes to read. None reads all.
         bridge_kind: What the two sides of a bridge row are; see `Bridge`.
-        source_language: A Snowball language, or ``none`` for no stemming and no stop words.
+        source_language: A language, or ``none`` for no stemming and no stop words.
         encoding: The encoding of the text files.
         options: The options of each role's `Table`, as in ``{"source": {"text": "body"}}``.
         skip_unreadable: Whether to pass over and count broken rows and images, instead of failing.
@@ -195,7 +195,7 @@ class DataSet(ABC, Generic[Instance]):
         """Read the bridge into the records, without the rows that would leak a target instance."""
         table = self._table("bridge")
         rows: list[tuple[Instance, str, float]] = self._read_bridge(table)
-        kept, count = rows, len(records.target)
+        kept, count = list(rows), len(records.target)
         if holds_target_instances(self.bridge_kind):
             keys = identities([*records.target, *(row[0] for row in rows)], self.cache)
             in_target = set(keys[:count])

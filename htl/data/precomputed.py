@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from htl.data.arrays import read_labels, read_matrix, split_key
 from htl.data.files import file_digest
+from htl.data.matrices import to_bridge_target, to_matrix, to_weights
 from htl.data.records import Matrices, Records, keep_distinct
 from htl.problem import BridgeKind, Scaling, holds_target_instances
 from htl.runtime.errors import InputError, check_choice, check_names, listing
@@ -128,7 +130,7 @@ class Features:
             matrices.source, labels, _ = self._read_labelled("source", "source_labels")
             records.source_labels = class_indices("data.source_labels", labels, classes).tolist()
         if "corpus" in roles:
-            matrices.corpus = read_matrix(self._resolve("corpus"))
+            matrices.corpus = read_matrix(self._resolve("corpus"), to_weights)
         return records
 
     def _resolve(self, name: str) -> Path:
@@ -148,7 +150,8 @@ class Features:
 
     def _read_labelled(self, role: str, labels_name: str) -> tuple[Matrix, list[str], list[str]]:
         """The rows of a role's matrix that are of a selected class, with labels and names."""
-        matrix = read_matrix(reference := self._resolve(role))
+        convert = to_weights if role == "source" else to_matrix
+        matrix = read_matrix(reference := self._resolve(role), convert)
         labels = self._read_labels(labels_name, role, matrix.shape[0])
         kept = [i for i, label in enumerate(labels) if label in (self.classes or [label])]
         names = [f"{reference}, row {i + 1}" for i in kept]
@@ -156,8 +159,9 @@ class Features:
 
     def _add_bridge(self, matrices: Matrices, target_digests: set[bytes]) -> None:
         """Read the bridge into the matrices, without the rows that would leak a target instance."""
-        target = read_matrix(self._resolve("bridge_target"))
-        source = read_matrix(self._resolve("bridge_source"))
+        convert = partial(to_bridge_target, kind=self.bridge_kind)
+        target = read_matrix(self._resolve("bridge_target"), convert)
+        source = read_matrix(self._resolve("bridge_source"), to_weights)
         if (count := target.shape[0]) != (other := source.shape[0]):
             raise InputError(f"data.bridge_target has {count} rows, and data.bridge_source {other}")
         excluded = target_digests if holds_target_instances(self.bridge_kind) else set()
@@ -176,7 +180,8 @@ def _take_rows(matrix: Matrix, indices: Sequence[int]) -> Matrix:
 
 def _row_digests(matrix: Matrix) -> list[bytes]:
     """A hash of each row, which is the same whether the matrix is dense or sparse."""
-    sparse = as_sparse(matrix)
-    columns, values = sparse.columns.numpy(), sparse.values.numpy()
-    spans = pairwise(sparse.offsets.tolist())
+    if isinstance(matrix, Tensor):  # by blocks, as the sparse form takes five times the memory
+        return [digest for block in matrix.split(4096) for digest in _row_digests(as_sparse(block))]
+    columns, values = matrix.columns.numpy(), matrix.values.numpy()
+    spans = pairwise(matrix.offsets.tolist())
     return [sha256(columns[a:b].tobytes() + values[a:b].tobytes()).digest() for a, b in spans]

@@ -22,7 +22,7 @@ class Texts(DataSet[str]):
     Args:
         bridge_kind: ``dictionary`` for pairs of words, ``paired`` for pairs of documents, or
             another kind of `Bridge`.
-        target_language: A Snowball language, or ``none`` for no stemming and no stop words.
+        target_language: A language, or ``none`` for no stemming and no stop words.
 
     Example:
         >>> from pathlib import Path

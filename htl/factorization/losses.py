@@ -111,7 +111,7 @@ class Poisson(nn.Module):
     def __init__(self, link: Link = "log") -> None:
         super().__init__()
         check_choice("link", link, get_args(Link))
-        self.nonnegative = link == "identity"
+        self.link, self.nonnegative = link, link == "identity"
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         constant = target * (target.clamp_min(1e-30).log() - 1)  # makes the minimum 0

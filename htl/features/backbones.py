@@ -21,6 +21,7 @@ from htl.runtime.devices import reproducible, spans
 from htl.runtime.distributed import shared_rows
 from htl.runtime.errors import InputError, check_choice
 from htl.runtime.monitor import monitor
+from htl.runtime.own_code import class_digests
 
 Library = Literal["timm", "transformers"]
 _MODEL_FILES = ("*.json", "*.safetensors")
@@ -40,7 +41,7 @@ def _download(name: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=list(_MODEL_FILES)))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        cause = str(error).strip().splitlines()[0]
+        cause = str(error).strip().partition("\n")[0]
         raise InputError(f"features.model={name} is no folder or hub model: {cause}") from error
 
 
@@ -133,7 +134,7 @@ class Backbone:
         self, groups: Sequence[PhotoList], fitted_on: PhotoList, cache: Cache, device: torch.device
     ) -> list[Tensor]:
         """Each group's features (images, d), cached. ``fitted_on`` is unused: nothing is fitted."""
-        versions = code_version("torch", "torchvision", "pillow", self.library)
+        versions = code_version("torch", "torchvision", "pillow", self.library), class_digests(self)
         settings = self.fingerprint, self.framing, self.pooling, versions, device.type
 
         def cached_features(photos: PhotoList) -> Tensor:

@@ -21,6 +21,7 @@ from htl.runtime.devices import spans, uniform
 from htl.runtime.distributed import from_first, shared_rows
 from htl.runtime.errors import InputError, check_choice, check_integer, check_number, check_seed
 from htl.runtime.monitor import monitor
+from htl.runtime.own_code import class_digests
 
 _PIXELS_AT_ONCE = 2**24
 """How many pixels of decoded images are in memory at a time."""
@@ -108,7 +109,11 @@ class VisualWords:
     def _codebook_key(self, photos: PhotoList, device: torch.device) -> str:
         """A hash of all that the codebook depends on."""
         # Rounding differs between the CPU and CUDA, and k-means amplifies it.
-        versions = code_version("torch", "kornia", "pillow"), device.type
+        versions = (
+            code_version("torch", "kornia", "pillow"),
+            device.type,
+            class_digests(self, self.descriptor),
+        )
         settings = asdict(self) | {"scaling": None}, type(self.descriptor).__name__
         return digest([settings, versions, [photo.digest for photo in photos]])
 

@@ -197,6 +197,8 @@ class Problem:
             raise InputError(f"{name} holds an infinite or NaN value")
         if self.scaling == "sqrt" and name.endswith("target") and least < 0:
             raise InputError(f"{name} holds a negative value, which the scaling sqrt cannot take")
+        if self.scaling == "none" and name.endswith("target") and max(-least, most) > 1e12:
+            raise InputError(f"{name} holds a value beyond 1e12; use the scaling unit or sqrt")
 
     def check_labels(self, name: str, labels: Tensor, count: int) -> None:
         """Refuse labels that are not ``count`` indices into `classes`, with each class in use."""

@@ -56,6 +56,11 @@ def code_digests(settings: object) -> dict[str, str]:
     return dict(sorted(digests.items()))
 
 
+def class_digests(*objects: object) -> dict[str, str]:
+    """`code_digests` of the objects' classes, so that a user's subclass is part of a cache key."""
+    return code_digests([f"{type(each).__module__}.{type(each).__name__}" for each in objects])
+
+
 @cache
 def read_module(name: str, file: Path) -> tuple[str, list[str]]:
     """A module's digest, and the names that it may import, with ``a.*`` for all of package a.

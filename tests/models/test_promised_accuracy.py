@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from omegaconf import OmegaConf
 
 from htl.app import fit, predict
 from htl.app.main import main
@@ -36,6 +37,14 @@ def split(header, rows, shots):
     write("train.csv", header, [row for row in rows if row not in tested])
     write("test.csv", header, tested)
     return [label for label, _ in tested]
+
+
+def in_a_file(settings):
+    """The data's settings as a config file, which may name more roles than a method reads."""
+    Path("conf/roles").mkdir(parents=True, exist_ok=True)
+    config = OmegaConf.to_yaml(OmegaConf.from_dotlist(settings))
+    Path("conf/roles/all.yaml").write_text(f"# @package _global_\n{config}")
+    return ["--config-dir=conf", "+roles=all"]
 
 
 def photos(toy_folder):
@@ -69,7 +78,12 @@ def texts(kind="dictionary"):
     rows = [(labels[n % 3], translated(words(n % 3, 10))) for n in range(156)]
     data = "data=text data.root=. data.target=train.csv data.target_language=none".split()
     truth = split("label,text", rows, 2)
-    return [*data, f"data.bridge_kind={kind}"], ["data.test=test.csv"], "test.csv", truth
+    return (
+        [*data, *in_a_file([f"data.bridge_kind={kind}"])],
+        ["data.test=test.csv"],
+        "test.csv",
+        truth,
+    )
 
 
 def features():
@@ -89,7 +103,12 @@ def features():
     test = {"test": target[~trained], "test_labels": labels[~trained]}
     np.savez("m.npz", **{name: dense(matrix).numpy() for name, matrix in (training | test).items()})
     data, tested = ([f"data.{name}=m.npz:{name}" for name in part] for part in (training, test))
-    return ["data=features", *data], tested, "m.npz:test", list(map(str, labels[~trained].tolist()))
+    return (
+        ["data=features", *in_a_file(data)],
+        tested,
+        "m.npz:test",
+        list(map(str, labels[~trained].tolist())),
+    )
 
 
 def reported_and_delivered(command, settings, test_settings, inputs, truth):
@@ -165,8 +184,10 @@ def test_every_job_of_a_sweep_says_that_it_read_the_test_texts(htl, tmp_path):
 
 def test_a_codebook_is_named_only_if_test_photos_were_read_for_it(htl, toy_folder):
     _, test, *_ = photos(toy_folder)
-    alone = "data=photos", "method=orig", "protocol.shots=1"
-    assert f"{STATEMENT}the codebook." in htl(*alone, "data.target=train.csv").out
+    alone = "data=photos", "method=orig"
+    assert (
+        f"{STATEMENT}the codebook." in htl(*alone, "data.target=train.csv", "protocol.shots=1").out
+    )
     assert results()["fitted_on_test_instances"] == ["the codebook"]
     for settings in (["data.target=train.csv", *test], [f"data.root={toy_folder}"]):
         assert STATEMENT not in htl(*alone, *settings).out

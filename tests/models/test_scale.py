@@ -72,6 +72,16 @@ def test_cmf_reconstructs_at_any_scale(scale):
         fitted.transform(1e60 * scale * X)
 
 
+def test_the_idf_counts_documents_whatever_their_weights():
+    found = decisions("HTLICPlus", COUNTS | {"corpus": 1000 * COUNTS["corpus"]}, 1)
+    np.testing.assert_allclose(found, decisions("HTLICPlus", COUNTS, 1), atol=2e-3)
+
+
+def test_huge_values_are_refused_where_they_are_not_to_be_scaled():
+    with pytest.raises(InputError, match="beyond 1e12"):
+        decisions("TLRiskPlus", CENTRED, 1e20, scaling="none")
+
+
 def features_model(folder, matrices, scale):
     np.savez(folder / "m.npz", y=Y, **{key: scale * matrix for key, matrix in matrices.items()})
     files = {key: f"m.npz:{key}" for key in ("bridge_target", "bridge_source", "source")}
@@ -82,7 +92,7 @@ def features_model(folder, matrices, scale):
 
 
 @pytest.mark.parametrize("matrices", [COUNTS, CENTRED], ids=["counts", "signed"])
-@pytest.mark.parametrize("scale", SCALES[:2])
+@pytest.mark.parametrize("scale", SCALES)
 def test_a_model_of_given_features_and_each_of_its_inputs_may_have_any_scale(
     tmp_path, matrices, scale
 ):

@@ -13,8 +13,17 @@ from htl.methods.plus.regression import Readout, trust
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, pack, reciprocal, scale_columns, squared_norms, take, unit_rows
-from htl.sparse.gram import Corpus, squared_column_norms, with_scaled_columns
+from htl.sparse import (
+    Matrix,
+    entrywise,
+    pack,
+    reciprocal,
+    scale_columns,
+    squared_norms,
+    take,
+    unit_rows,
+)
+from htl.sparse.gram import Corpus, Gram, squared_column_norms, with_scaled_columns
 from htl.sparse.linalg import centred, principal_axes
 
 KERNEL_COMPONENTS = 256
@@ -92,7 +101,9 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         """(l, h): each row's tags, weighted by their idf in the corpus, at unit norm."""
         tags = take(problem.need_bridge().tags, rows)
         if self.uses("document_idf") and problem.corpus is not None:
-            frequencies = squared_column_norms(problem.corpus)
+            corpus = problem.corpus
+            present = corpus if isinstance(corpus, Gram) else entrywise(corpus, torch.sign)
+            frequencies = squared_column_norms(present)
             # Add-one smoothing, so that a tag in no document and one in all have a positive weight.
             idf = ((2 + problem.corpus.shape[0]) / (1 + frequencies)).log().clamp_min(0)
             tags = scale_columns(tags, idf)
