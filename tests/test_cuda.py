@@ -447,11 +447,13 @@ def test_the_cmf_estimator(loss, cuda, monkeypatch):
 
 @pytest.mark.parametrize("method", ["htlic", "tlrisk_plus"])
 def test_the_command(method, htl, photos, cuda):
+    iterating = "method.rank=3", "method.max_iterations=2", "log.accuracy_by_iteration=true"
+
     def predictions(device):
         outcome = htl(
             *("data=photos", f"data.root={photos}", "features.words=8", "features.longer_side=64"),
-            *(f"method={method}", "method.rank=3", "method.max_iterations=2", "protocol.repeats=4"),
-            *("log.predictions=true", "log.accuracy_by_iteration=true", "cache_dir=cache"),
+            *(f"method={method}", "protocol.repeats=4", "log.predictions=true", "cache_dir=cache"),
+            *(iterating if method == "htlic" else ()),
             *(f"device={device.type}", f"hydra.run.dir={device.type}"),
         )
         assert outcome.code == 0, outcome.err

@@ -164,7 +164,8 @@ def read_delimited(file: TextFile, columns: Sequence[str], quote: str | None) ->
                 fix = "inside quotes, write a quote twice, or set the table's option quote=none"
                 yield number, file.error(number, f"bad quoting; {fix}")
             elif least <= len(fields) and not any(map(str.strip, fields[width:])):
-                if any(map(str.strip, fields)):
+                # Alone on its line, "" is how a file of one column writes an empty value.
+                if any(map(str.strip, fields)) or (width == 1 and line.strip() == '""'):
                     yield number, dict(zip(header, fields, strict=False))
             elif any(map(str.strip, fields)):
                 fix = f"a text that holds {separator!r} needs quotes (the table's option quote)"

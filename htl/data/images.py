@@ -159,7 +159,18 @@ def load_images(files: ImageFiles, side: int, use: Callable[[Image.Image], Resul
         ...     load_images([path], 50, lambda image: (image.mode, image.size))
         [('RGB', (200, 100))]
     """
-    return _in_threads(lambda photo: use(_decode(photo, side)), files)
+
+    def load(photo: Photo) -> Result:
+        try:
+            image = _decode(photo, side)
+        except InputError as error:
+            if not isinstance(error.__cause__, OSError):  # a limit, or a file that has changed
+                raise
+            hint = "data.skip_unreadable=true passes over and counts such images"
+            raise InputError(f"{error}; {hint}") from error
+        return use(image)
+
+    return _in_threads(load, files)
 
 
 def load_grey(files: ImageFiles, longer_side: int, shorter_side: int = 1) -> list[Tensor]:

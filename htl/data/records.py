@@ -146,7 +146,10 @@ def keep_distinct(
     for index, (instance, label) in enumerate(zip(instances, labels, strict=True)):
         first_seen.setdefault(instance, {}).setdefault(label, index)
     kept = [i for by_label in first_seen.values() if len(by_label) == 1 for i in by_label.values()]
-    monitor().left_out("target instances that are copies of others", len(instances) - len(kept))
+    disputed = sum(len(first_seen[instance]) > 1 for instance in instances)
+    copies = len(instances) - len(kept) - disputed
+    monitor().left_out("target instances that are copies of others", copies)
+    monitor().left_out("target instances whose copies have other labels", disputed)
     classes = {label: index for index, label in enumerate(sorted(set(labels)))}
     training = training and bisect_left(kept, training)
     for part, name in [(kept[:training], "target"), (kept[training:], "test set")]:

@@ -1,7 +1,7 @@
 """Telling a fit that has run off from one that has converged, while its numbers are finite."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
@@ -13,7 +13,7 @@ from htl.runtime.errors import InputError
 _MOST_GROWTH = 1e6
 """How many times the size of the data and of the starting objective a term may reach."""
 _RAY = (1e2, 1e4)
-"""What `_is_unbounded` scales two factors by. No useful minimum lies so far from a fit's point."""
+"""What factors are scaled by, to look for a minimum. No useful one lies so far from a fit."""
 
 
 def check_divergence(
@@ -36,6 +36,12 @@ def check_divergence(
             raise InputError(
                 f"the factorization diverged: {name} is {means[name]:.3g} and falls without bound; "
                 f"{type(relation.loss).__name__} needs a minimum"
+            )
+    for each in model.regularizers:
+        if _outruns_penalties(model, each.factor, terms[each.name]):
+            raise InputError(
+                f"the factorization diverged: {each.name} is {means[each.name]:.3g} and falls "
+                f"without bound; it needs a minimum, or a larger penalty on {each.factor}"
             )
     largest = max(terms, key=lambda name: abs(means[name]))
     if (size := abs(means[largest]) / _MOST_GROWTH) > start:
@@ -64,6 +70,32 @@ def _is_unbounded(model: Factorization, relation: Relation, value: Tensor) -> bo
             (each.value(entries) for each in model.regularizers if each.factor in names), total
         )
 
+    return _falls_without_bound(objective, value)
+
+
+def _outruns_penalties(model: Factorization, name: str, value: Tensor) -> bool:
+    """Whether a negative regularizer gains without end as its factor grows and its partners shrink.
+
+    That leaves every product, and so every loss, as it is.
+    """
+    if not (value < 0).any():
+        return False
+    partners = {side for r in model.relations_of(name) for side in (r.rows, r.columns)} - {name}
+    if not {name, *partners} <= set(model.updated):
+        return False
+
+    def objective(scale: float) -> Tensor:
+        def entries(each: str) -> Tensor:
+            return model.entries(each) * scale ** ((each == name) - (each in partners))
+
+        total = model.options[name].penalty * entries(name).double().square().sum((1, 2))
+        return sum((each.value(entries) for each in model.regularizers), total)
+
+    return _falls_without_bound(objective, value)
+
+
+def _falls_without_bound(objective: Callable[[float], Tensor], value: Tensor) -> bool:
+    """Whether an objective falls at least linearly in the scale, from a term's present value."""
     near, far = _RAY
     at_near = objective(near)
     falls = at_near < near * value.clamp_max(0) / 2

@@ -1,5 +1,6 @@
 """A disk cache of extracted features, and writing files and folders atomically."""
 
+import errno
 import hashlib
 import json
 import os
@@ -126,12 +127,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """
     partial = path.with_name(f".{path.name}.partial")
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise OSError(errno.EINVAL, "it is a device or a pipe, and would be replaced")
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
         partial.replace(path)
     except OSError as error:
-        raise WriteError(error.errno, error.strerror, str(path)) from error
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         with suppress(OSError):
             partial.unlink()

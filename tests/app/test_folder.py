@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
+from htl import InputError
 from htl.app.folder import RunFolder
+from htl.app.report.main import write_report
 from htl.app.results import csv_text
 from htl.app.runs import read_runs
 from htl.app.sweep import run_name
@@ -59,8 +61,8 @@ def test_failed_runs_push_no_finished_one_out(htl, monkeypatch):
     htl(*QUICK)
     finished = outputs("run")
     monkeypatch.setattr(PCA, "prepare", lambda *arguments: 1 / 0)
-    for failing in ("protocol.shots=99", "method=pca", "method=pca"):
-        assert htl(*QUICK, failing).code == 1
+    for _ in range(3):
+        assert htl(*QUICK, "method=pca").code == 1
         assert results()["status"] == "failed"
     assert Path("run/previous_results.json").read_bytes() == finished[0]
     assert set(finished) <= everything("run")
@@ -169,3 +171,19 @@ def test_numbers_are_written_as_they_are_and_formulas_are_not():
     formulas = ["-1+1", "=1", "-A1", "@1", "-", "+cmd|x", "-1 vs 1", "\t1", "-inf"]
     lines = csv_text(["label"], [[cell] for cell in numbers + formulas]).splitlines()
     assert lines[1:] == numbers + [f"'{cell}" for cell in formulas]
+
+
+def test_a_rerun_with_a_mistyped_setting_displaces_no_result(htl):
+    assert htl("method=orig", "hydra.run.dir=run").code == 0
+    before = Path("run/results.json").read_bytes()
+    assert htl("method=orig", "protocol.shots=400", "hydra.run.dir=run").code == 1
+    assert Path("run/results.json").read_bytes() == before
+
+
+def test_a_report_replaces_only_a_report(htl):
+    assert htl("method=orig", "hydra.run.dir=run").code == 0
+    Path("run/summary.md").write_text("my notes")
+    with pytest.raises(InputError, match=r"summary\.md is not part of a report"):
+        write_report([Path("run")], Path("run"))
+    assert Path("run/summary.md").read_text() == "my notes"
+    assert len({write_report([Path("run")], Path("report")) for _ in range(2)}) == 1

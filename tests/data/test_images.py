@@ -137,3 +137,9 @@ def test_a_photo_that_changed_since_it_was_hashed_is_refused(tmp_path):
     Image.fromarray(255 - GREY).save(path)
     with pytest.raises(InputError, match=r"a\.png has changed"):
         load_grey([photo], 48)
+
+
+def test_a_damaged_image_names_the_setting_that_passes_over_it(tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(b"not a picture")
+    with pytest.raises(InputError, match=r"a\.jpg.*data\.skip_unreadable=true"):
+        load_grey([path], 64)

@@ -126,3 +126,9 @@ def test_a_long_text_is_read_and_an_endless_line_refused(tmp_path):
     assert len(read(tmp_path / "a.csv", "label,text\na," + "x" * 10**6)[0][1]) == 10**6
     with pytest.raises(InputError, match="over the limit"):
         read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (files.MAX_CHARACTERS + 5), 1))
+
+
+def test_an_empty_value_in_a_single_column_is_a_row(tmp_path):
+    (path := tmp_path / "texts.csv").write_text('text\ngoal\n""\n\nshares\n')
+    rows = Table(path).rows("text", may_be_empty=["text"])
+    assert [text for _, (text,) in rows] == ["goal", "", "shares"]

@@ -60,3 +60,19 @@ def test_an_objective_that_explodes_upward_fails():
 def test_a_negative_loss_with_a_minimum_is_fitted(loss):
     method = HTLIC(rank=3, loss=module(loss), start="random", max_iterations=8)
     assert 0.55 < evaluate(method, *small_problem()).accuracy < 0.85
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_regularizer_without_a_minimum_fails_however_slowly_it_falls(solver):
+    factors = {"V": {"regularizer": module(lambda f, _: -5 * f.square().sum((1, 2)))}}
+    method = HTLIC(rank=3, factors=factors, solver=SOLVERS[solver], max_iterations=5)
+    with pytest.raises(InputError, match=r"diverged: \w+_V is .* without bound"):
+        evaluate(method, *small_problem())
+
+
+@pytest.mark.parametrize(
+    "reward", [lambda f, _: -0.1 * f.sum((1, 2)), lambda f, _: -1e-3 * f.square().sum((1, 2))]
+)
+def test_a_reward_that_the_penalty_outgrows_is_fitted(reward):
+    method = HTLIC(rank=3, factors={"V": {"regularizer": module(reward)}})
+    assert evaluate(method, *small_problem()).accuracy > 0.6

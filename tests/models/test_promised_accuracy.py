@@ -76,10 +76,10 @@ def texts(kind="dictionary"):
     write("source.csv", "label,text", [(labels[n % 3], words(n % 3, 20)) for n in range(30)])
     write("corpus.csv", "text", [[words(n % 3, 20)] for n in range(30)])
     rows = [(labels[n % 3], translated(words(n % 3, 10))) for n in range(156)]
-    data = "data=text data.root=. data.target=train.csv data.target_language=none".split()
+    data = ["data.root=.", "data.target=train.csv", "data.target_language=none"]
     truth = split("label,text", rows, 2)
     return (
-        [*data, *in_a_file([f"data.bridge_kind={kind}"])],
+        ["data=text", *in_a_file([*data, f"data.bridge_kind={kind}"])],
         ["data.test=test.csv"],
         "test.csv",
         truth,

@@ -1,3 +1,4 @@
+import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,13 +47,25 @@ def test_an_interrupted_write_leaves_no_entry(tmp_path, monkeypatch):
     assert [file for file in tmp_path.glob("kind/*") if file.suffix != ".lock"] == []
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize("size", [1, 10**6])
 def test_a_full_disk_is_named_and_leaves_no_file(tmp_path, size):
-    (tmp_path / ".model.pt.partial").symlink_to("/dev/full")
-    with pytest.raises(OSError, match=r"^cannot write \S+model.pt: No space left on device$"):
-        cache.save_tensors(tmp_path / "model.pt", torch.zeros(size))
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, usual[1]))
+    try:
+        with pytest.raises(OSError, match=r"^cannot write \S+model.pt: File too large$"):
+            cache.save_tensors(tmp_path / "model.pt", torch.zeros(size))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "model.pt")
+    with pytest.raises(OSError, match="it is a device or a pipe"):
+        cache.save_tensors(pipe, torch.zeros(1))
+    assert pipe.is_fifo()
 
 
 def test_an_unwritable_cache_is_named(tmp_path):

@@ -23,10 +23,11 @@ def write_report(sweeps: Sequence[Path], output: Path, baseline: str = "orig") -
     """
     from htl.app.report.comparison import Comparison
     from htl.app.report.figures import write_figures
-    from htl.app.report.tables import write_tables
+    from htl.app.report.tables import check_replaceable, write_tables
 
     comparison = Comparison(read_runs(sweeps), baseline)
     try:
+        check_replaceable(output)
         output.mkdir(parents=True, exist_ok=True)
         return write_tables(comparison, output, write_figures(comparison, output))
     except OSError as error:

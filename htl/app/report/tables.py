@@ -10,6 +10,7 @@ from htl.app.origins import CODE, DATA
 from htl.app.report.comparison import Array, Comparison
 from htl.app.results import csv_text, task_name, write_text
 from htl.app.runs import Run, is_number, is_under, short_names
+from htl.runtime.errors import InputError
 from htl.statistics import COVERAGE
 
 _MOST_TASKS, _MOST_RUNS = 12, 7
@@ -24,6 +25,15 @@ _ORIGIN_NOTES = {
 
 Section = tuple[str, list[str], list[list[str]]]
 """A table's caption, header and rows."""
+
+
+def check_replaceable(folder: Path) -> None:
+    """Raise `InputError` if the folder has summaries that are not those of an earlier report."""
+    table = folder / "summary.csv"
+    if not (table.is_file() and b"accuracy_std,baseline,difference," in table.read_bytes()):
+        for path in (table, folder / "summary.md", folder / "summary.tex"):
+            if path.exists():
+                raise InputError(f"{path} is not part of a report; move it, or choose an --output")
 
 
 def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -> str:

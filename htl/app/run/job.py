@@ -26,7 +26,7 @@ from htl.app.run import board
 from htl.app.run.experiment import run_experiment
 from htl.app.run.recorder import Recorder
 from htl.app.runs import Run
-from htl.app.sweep import differing_keys, swept_keys, tensorboard_command
+from htl.app.sweep import swept_keys, tensorboard_command
 from htl.data.fingerprints import role_fingerprints
 from htl.evaluation.scoring import check_has_labels
 from htl.runtime import distributed
@@ -163,8 +163,7 @@ class Job:
     def _record_failure(self, cause: str, details: str) -> None:
         """Write the traceback and the status. A rerun that cannot start changes no results."""
         self.files.check([])
-        finished = self.files.finished()
-        if not finished or differing_keys(self.results["overrides"], finished["overrides"]):
+        if not self.files.finished():
             if self.started:
                 self.files.remove(EPISODES, PREDICTIONS)  # they may be incomplete
             else:
