@@ -114,7 +114,7 @@ def test_gzipped_json_lines(tmp_path):
         ("a.jsonl", '{"label": NaN, "text": "b"}', "the label is empty"),
         ("a.jsonl", '{"label": "a"}', "there is no 'text'"),
         ("a.jsonl", '{"label": "a", "text": {}}', "must hold text"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cannot read"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read"),
     ],
 )
 def test_a_bad_table_names_its_cause(tmp_path, name, content, cause):
@@ -125,7 +125,7 @@ def test_a_bad_table_names_its_cause(tmp_path, name, content, cause):
 def test_a_long_text_is_read_and_an_endless_line_refused(tmp_path):
     assert len(read(tmp_path / "a.csv", "label,text\na," + "x" * 10**6)[0][1]) == 10**6
     with pytest.raises(InputError, match="over the limit"):
-        read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (files.MAX_CHARACTERS + 5), 1))
+        read(tmp_path / "a.csv.gz", gzip.compress(b"x" * (files.MAX_CHARACTERS + 5), 1, mtime=0))
 
 
 def test_an_empty_value_in_a_single_column_is_a_row(tmp_path):
