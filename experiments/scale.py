@@ -27,20 +27,16 @@ WORDS = 2795
 
 
 def write_photos(folder: Path, images: int, size: tuple[int, int], documents: int) -> list[str]:
-    """Half of the images are the target, in 19 classes. Each is another crop of a few pictures."""
-    words, (width, height) = synthetic.vocabulary(WORDS + 1), size
+    """Half of the images are the target, in 19 classes. No two are alike, or they are left out."""
+    words = synthetic.vocabulary(WORDS + 1)
     classes = min(19, images // 16)
-    canvases = [
-        synthetic.picture(width + 64, height + 64, seed) for seed in range(1 + images // 1000)
-    ]
     labels = np.arange(images) // 2 % classes
     names = [
         f"{'bridge' if n % 2 else f'target/class{label}'}/{n}.jpg" for n, label in enumerate(labels)
     ]
     for number, name in enumerate(names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        left, top = number % 32, number // 32 % 32
-        canvases[number // 1024].crop((left, top, left + width, top + height)).save(folder / name)
+        synthetic.picture(*size, number).save(folder / name)
     tags = synthetic.paragraphs(labels[1::2], 11, words, 1)
     bridge = [
         (n, f"class{label} {text}")
