@@ -49,7 +49,7 @@ protocol:
   shots: 3              # labelled instances per class
   total_shots: null     # labelled instances per task, in place of shots
   repeats: 30
-  ways: 2               # classes per task, or all
+  ways: null            # classes per task, or all; null is 2, or all with data.test
   tasks: null           # named tasks, as in [[cat,dog],[cat,fox]]
   validation_classes: null  # classes set aside for tuning: a list, or how many
 

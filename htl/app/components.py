@@ -152,7 +152,9 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
         text=_call("text", partial(TextFeatures, **settings["text"])),
         method=method,
         baseline=_call("method", partial(Orig), **shared),
-        protocol=_call("protocol", partial(Protocol, **settings["protocol"]), seed=seed),
+        protocol=_call(
+            "protocol", partial(Protocol, **settings["protocol"]), seed=seed, training=None
+        ),
         sample=_call("sample", partial(Sample, **settings["sample"]), seed=seed),
         control=_build("control", config),
         log=_call("log", partial(Log, **settings["log"])),
@@ -220,6 +222,11 @@ def _call(key: str, function: "partial[Any]", **optional: Any) -> Any:
     try:
         signature.bind(*function.args, **arguments)
     except TypeError as error:
+        if unknown := re.search(r"unexpected keyword argument '(.*?)'", str(error)):
+            declared = base_config().get(key, ())
+            names = [k for k in signature.parameters if k in declared or k not in optional]
+            known = f"{function.func.__name__} has {', '.join(names) or 'none'}"
+            raise InputError(f"there is no setting {key}.{unknown[1]}; {known}") from error
         raise InputError(f"{key}: {function.func.__name__} {error}") from error
     try:
         return function(**arguments)

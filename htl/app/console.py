@@ -107,5 +107,5 @@ def accuracy_table(
             lines[-1] += f"  {100 * (result.accuracy - evaluations['orig'].accuracy):+8.1f}"
     if purposes := " and ".join(fitted_on_test):
         lines.append(f"Test instances were read, without their labels, to fit {purposes}.")
-        lines.append("For the accuracy of htl-fit, set data.test and protocol.ways=all.")
+        lines.append("For the accuracy of htl-fit, set data.test.")
     return "\n".join(lines)

@@ -18,7 +18,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from htl.app.errors import one_line_errors
-from htl.app.folder import EVENTS, STATE, RunFolder, not_ours, quiet_event_writers
+from htl.app.folder import STATE, RunFolder, not_ours, quiet_event_writers
 from htl.app.launch import override_values
 from htl.app.plugins import failed_value, plugin_overrides, set_plugin_defaults
 from htl.app.results import RESULTS, write_text
@@ -96,8 +96,6 @@ def _check_sweep_folder(folder: Path) -> None:
     saved = folder / "multirun.yaml"  # Hydra's; empty while another sweep is writing it
     if saved.exists() and (content := saved.read_bytes()) and b"app_name: htl" not in content:
         raise not_ours(saved)
-    if any(folder.glob(f"{_CURVES}/*/{EVENTS}")) and not any(folder.rglob(RESULTS)):
-        raise not_ours(folder / _CURVES)
 
 
 def _keep_study(folder: Path) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from htl import controls
 from htl.app.runs import flatten, is_under
 from htl.data import CaltechCoco, Features, Photos, Texts, Toy
+from htl.data.tables import OPTIONS
 from htl.methods import APLSA, HTLIC, Method, TLRisk
 from htl.methods.htlic import CollectiveMethod
 from htl.methods.plus.base import FusedMethod
@@ -44,12 +45,20 @@ _TABLES = {
     "corpus": "corpus",
 }
 """The keys under ``data`` that describe each role."""
+_DOCUMENTS = {"source": "label text", "keywords": "label keywords", "corpus": "text"}
+_OPTIONS = {
+    "photos": dict.fromkeys(("target", "test"), "image label images")
+    | {"bridge": "image text images", **_DOCUMENTS},
+    "text": dict.fromkeys(("target", "test"), "label text")
+    | {"bridge": "source target weight swap", **_DOCUMENTS},
+}
+"""By data config and role, the options that a table reads besides ``encoding`` and ``quote``."""
 
 
 def unread_settings(parts: "Components") -> Unread:
     """The keys and groups that have no effect on a job, each with what would read it."""
     unread = _of_method(parts) | _of_objective(parts) | _of_sampling(parts)
-    unread |= _of_data(parts) | _of_features(parts) | _of_protocol(parts)
+    unread |= _of_data(parts) | _of_options(parts) | _of_features(parts) | _of_protocol(parts)
     unread |= _of_other_keys(parts)
     values = flatten(parts.written)
     while used := _interpolated(values, unread):
@@ -173,6 +182,21 @@ def _of_data(parts: "Components") -> Unread:
             unread.pop(f"data.{key}", None)  # the codebook is fitted on the bridge
     if getattr(data, "test", None) is None:
         unread |= dict.fromkeys(("data.test_labels", "data.options.test"), "data.test")
+    return unread
+
+
+def _of_options(parts: "Components") -> Unread:
+    """The options of each role's table that are for another role, or for other data."""
+    data, unread = parts.data, Unread()
+    if not isinstance(data, Photos | Texts) or type(data) not in KNOWN_DATA:
+        return unread
+    own, other = ("photos", "text") if isinstance(data, Photos) else ("text", "photos")
+    for key in (key for key in OPTIONS if key not in ("encoding", "quote")):
+        roles = {n: [r for r, keys in _OPTIONS[n].items() if key in keys.split()] for n in _OPTIONS}
+        name = own if roles[own] else other
+        reader = f"data={name} and the role {' or '.join(roles[name])}"
+        read = [*roles[own], *(data.corpora or ())] if "corpus" in roles[own] else roles[own]
+        unread |= {f"data.options.{r}.{key}": reader for r in data.options if r not in read}
     return unread
 
 

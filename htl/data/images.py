@@ -16,6 +16,7 @@ from torch import Tensor
 
 from htl.data.files import file_digest, reading
 from htl.data.jpeg import decode_jpeg
+from htl.data.unreadable import Unreadable
 from htl.runtime.devices import side_by_side
 from htl.runtime.errors import InputError
 
@@ -166,8 +167,7 @@ def load_images(files: ImageFiles, side: int, use: Callable[[Image.Image], Resul
         except InputError as error:
             if not isinstance(error.__cause__, OSError):  # a limit, or a file that has changed
                 raise
-            hint = "data.skip_unreadable=true passes over and counts such images"
-            raise InputError(f"{error}; {hint}") from error
+            raise Unreadable("images", skip=False).error(str(error)) from error
         return use(image)
 
     return _in_threads(load, files)

@@ -32,11 +32,15 @@ class Unreadable:
     count: int = 0
     causes: list[str] = field(default_factory=list)
 
+    def error(self, cause: str) -> InputError:
+        """The error for one that is not passed over."""
+        hint = f"; data.skip_unreadable=true passes over and counts such {self.what}"
+        return InputError(cause if self.skip is None else cause + hint)
+
     def add(self, cause: str) -> None:
         """Count one more, or raise `InputError` if none may be passed over."""
         if not self.skip:
-            hint = f"; data.skip_unreadable=true passes over and counts such {self.what}"
-            raise InputError(cause if self.skip is None else cause + hint)
+            raise self.error(cause)
         self.count += 1
         if self.count <= _MOST_CAUSES:
             self.causes.append(cause)

@@ -60,6 +60,7 @@ class Protocol:
         total_shots: The number per task instead, with at least one of each class.
         repeats: The number of episodes per task.
         ways: The number of classes per task, or ``all``. Every combination of that many is a task.
+            None is 2 for random draws, and ``all`` for a fixed split.
         tasks: The tasks as lists of class names, instead of every combination.
         validation_classes: The classes to set aside for tuning, or how many to pick. No reported
             task holds one of them.
@@ -75,7 +76,7 @@ class Protocol:
     shots: int = 3
     total_shots: int | None = None
     repeats: int = 30
-    ways: int | Literal["all"] = 2
+    ways: int | Literal["all"] | None = None
     tasks: Sequence[Sequence[str]] | None = None
     validation_classes: Sequence[str] | int | None = None
     training: int | None = None
@@ -86,7 +87,7 @@ class Protocol:
         if self.total_shots is not None:
             check_integer("total_shots", self.total_shots, 2)
         check_integer("repeats", self.repeats, 1, 10_000)
-        if self.ways != "all":
+        if self.ways is not None and self.ways != "all":
             check_integer("ways (unless all)", self.ways, 2)
         check_seed(self.seed)
         if self.training is not None:
@@ -97,6 +98,11 @@ class Protocol:
     def has_labels(self) -> bool:
         """Whether an episode has any labelled target instances."""
         return self.training is not None or self.total_shots is not None or self.shots > 0
+
+    @property
+    def task_size(self) -> int | Literal["all"]:
+        """The value of ``ways``, or what its default stands for."""
+        return self.ways or (2 if self.training is None else "all")
 
     def list_tasks(self, classes: Sequence[str], sizes: Sequence[int]) -> list[Task]:
         """The tasks to report, each as sorted indices into ``classes``.
@@ -110,11 +116,11 @@ class Protocol:
         """
         held_out = validation_indices(classes, self.validation_classes)
         reported = [index for index in range(len(classes)) if index not in held_out]
-        if held_out and len(reported) < (2 if self.ways == "all" else self.ways):
+        if held_out and len(reported) < (2 if self.task_size == "all" else self.task_size):
             cause = f"protocol.validation_classes leaves too few of {len(classes)} classes"
             raise InputError(f"{cause} for a task; set fewer aside")
         if self.tasks is None:
-            tasks = combinations(reported, self.ways)
+            tasks = combinations(reported, self.task_size)
         else:
             tasks = [t for t in named_tasks(classes, self.tasks) if set(held_out).isdisjoint(t)]
             if not tasks:
@@ -135,7 +141,7 @@ class Protocol:
         """The same protocol on the validation classes, or None if there are none."""
         if not (held_out := validation_indices(classes, self.validation_classes)):
             return None
-        ways = self.ways if self.tasks is None else len(named_tasks(classes, self.tasks)[0])
+        ways = self.task_size if self.tasks is None else len(named_tasks(classes, self.tasks)[0])
         tasks = [[classes[c] for c in task] for task in combinations(held_out, ways)]
         return replace(self, tasks=tasks, validation_classes=None)
 

@@ -138,7 +138,12 @@ def test_a_label_is_never_written_as_a_formula(htl, tmp_path):
         ("method=htlic method.tradeoff=1.5", "method.tradeoff must be a number from 0 to 1"),
         ("method=htlic method.rank=ten", "method.rank must be a whole number"),
         ("method=tlrisk method.target_weight=nan", "method.target_weight must be"),
-        ("+method.rnak=3", "unexpected keyword argument 'rnak'"),
+        ("method=pca +method.rnak=3", "there is no setting method.rnak; PCA has "),
+        (
+            "+protocol.shot=1",
+            "there is no setting protocol.shot; "
+            "Protocol has shots, total_shots, repeats, ways, tasks, validation_classes\n",
+        ),
         ("features.descriptor.cell=0", "features.descriptor.cell must be"),
         ("seed=-1", "seed must be"),
         ("device=tpu", "device must be"),
@@ -149,7 +154,7 @@ def test_bad_input_gets_one_line_and_a_failed_run(htl, arguments, cause):
     outcome = htl(*arguments.split())
     (line,) = outcome.err.splitlines()
     assert outcome.code == 1
-    assert cause in line
+    assert cause in f"{line}\n"
     assert results()["status"] == "failed"
 
 

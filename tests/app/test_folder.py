@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
+from torch.utils.tensorboard import SummaryWriter
 
 from htl import InputError
 from htl.app.folder import RunFolder
@@ -96,7 +97,6 @@ def test_a_rerun_without_its_data_fails_and_changes_no_result(htl, toy_folder, f
         "run/previous_results.json",
         "run/.hydra/config.yaml",
         "sweep/multirun.yaml",
-        "sweep/curves/mine/events.out.tfevents.1",
         "sweep/run/episodes.csv",
     ],
 )
@@ -118,6 +118,23 @@ def test_other_files_stay_where_they_are(htl):
         assert htl("method=orig", "protocol.repeats=2", f"seed={seed}").code == 0
     assert [Path("run", name).read_text() for name in names] == names
     assert Path("run/checkpoints").is_dir()
+
+
+def test_a_sweep_replaces_its_own_curves_and_no_others(htl):
+    def write(name, suffix, tag):
+        with SummaryWriter(f"sweep/curves/{name}", filename_suffix=suffix) as writer:
+            writer.add_scalar(tag, 0.5, 1)
+
+    tag = "accuracy_vs/protocol.shots"
+    write("mine", "", tag)
+    write("mine", ".0", "loss")
+    write("orig", "", "loss")
+    others = everything("sweep/curves")
+    write("orig", ".0", tag)  # as htl 0.1 named its files
+    for _ in range(2):
+        assert htl("-m", *QUICK, "protocol.shots=1,2").code == 0
+        assert others <= everything("sweep/curves")
+        assert len(list(Path("sweep/curves").rglob("*tfevents*"))) == 4
 
 
 def test_jobs_that_start_together_get_folders_of_their_own(tmp_path):

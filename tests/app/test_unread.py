@@ -12,6 +12,7 @@ from htl.features import backbones
 from helpers import SMALL_OVERRIDES, results, write_texts
 
 TEXT = "data=text data.root=. data.target_language=german"
+PHOTOS = "data=photos data.root=."
 MATRICES = "data=features data.target=m.npz:x data.labels=m.npz:y"
 NETWORK = "features=timm features.model=someone/network"
 OWN = "--config-dir conf"
@@ -28,6 +29,7 @@ def own(monkeypatch, tmp_path):
         "from htl.methods import Orig\n"
         "def method(rank): return Orig()\n"
         "def control(problem, seed): return problem\n"
+        "class MoreTexts(Texts): pass\n"
         "class Data:\n"
         "    def read(self, roles):\n"
         "        return Texts(root='.', target_language='german').read(roles)\n"
@@ -111,6 +113,47 @@ def test_what_no_job_reads_is_refused(htl, own, started, offline, arguments, set
     assert reader in line
     assert not Path("run").exists()
     assert not Path("sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("data", "option", "reader"),
+    [
+        (TEXT, "source.swap", "data=text and the role bridge"),
+        (TEXT, "target.images", "data=photos and the role target or test or bridge"),
+        (TEXT, "bridge.text", "data=text and the role target or test or source or corpus"),
+        (TEXT, "corpus.label", "data=text and the role target or test or source or keywords"),
+        (f"{TEXT} data.test=t.csv", "test.weight", "data=text and the role bridge"),
+        (PHOTOS, "bridge.swap", "data=text and the role bridge"),
+        (PHOTOS, "target.text", "data=photos and the role bridge or source or corpus"),
+        (PHOTOS, "source.keywords", "data=photos and the role keywords"),
+        (
+            f"{PHOTOS} method=htlic +data.corpora.notes=n.csv +relations.notes.weight=1",
+            "notes.image",
+            "data=photos and the role target or test or bridge",
+        ),
+    ],
+)
+def test_an_option_that_its_role_lacks_is_refused(htl, started, data, option, reader):
+    outcome = htl(*data.split(), f"data.options.{option}=true")
+    cause = f"nothing in this command reads data.options.{option} (read only with {reader})"
+    assert (outcome.err, started) == (f"htl: error: {cause}\n", [])
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (TEXT, "target.text test.label bridge.source bridge.target bridge.weight bridge.swap"),
+        (PHOTOS, "target.image target.label test.images bridge.image bridge.images bridge.text"),
+        (PHOTOS, "source.label source.text keywords.label keywords.keywords"),
+        (f"{TEXT} method=htlic", "corpus.text"),
+        (f"{TEXT} method=htlic +data.corpora.notes=n.csv +relations.notes.weight=1", "notes.text"),
+        (f"{TEXT} data._target_=own_parts.MoreTexts", "source.swap target.images"),
+    ],
+)
+def test_the_options_of_a_role_are_taken(htl, own, started, data, options):
+    typed = [f"data.options.{option}=true" for option in options.split()]
+    typed += ["data.options.bridge.quote=none", "data.options.target.encoding=latin1"]
+    assert (htl(*data.split(), "data.test=t.csv", *typed).err, len(started)) == ("", 1)
 
 
 @pytest.mark.parametrize(

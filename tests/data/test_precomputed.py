@@ -73,12 +73,13 @@ def features(htl):
 def test_a_fixed_split_is_one_episode_without_the_training_rows(features):
     training = "data.target=m.npz:train", "data.labels=m.npz:train_y"
     tested = "data.test=m.npz:x", "data.test_labels=m.npz:y"
-    features(*training, *tested, "protocol.ways=all", "method=orig", "method.svm_cost=1")
+    features(*training, *tested, "method=orig", "method.svm_cost=1")
     problem, y = small_problem()
     x = (problem.target / problem.target.sum(1, keepdim=True)).sqrt()
     expected = SVC(kernel="linear").fit(x[::2], y[::2]).score(x[1::2], y[1::2])
     assert (results()["repeats"], results()["accuracy"]) == (1, pytest.approx(expected))
     assert results()["left_out"]["target instances that are copies of others"] == 25
+    assert results()["config"]["protocol"]["ways"] == "all"
 
 
 def test_by_default_the_matrices_that_are_given_are_read(tmp_path):

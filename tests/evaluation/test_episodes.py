@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -65,3 +67,13 @@ def test_what_cannot_be_drawn_is_refused(settings, cause):
 def test_too_many_tasks_are_refused_before_they_are_listed():
     with pytest.raises(InputError, match="limit of 100,000 tasks"):
         Protocol(ways=20).list_tasks([str(n) for n in range(200)], [9] * 200)
+
+
+@pytest.mark.parametrize(
+    ("ways", "training", "size"), [(None, None, 2), (None, 9, 3), (2, 9, 2), ("all", None, 3)]
+)
+def test_a_task_is_by_default_a_pair_or_with_a_fixed_split_all_classes(ways, training, size):
+    classes, sizes = list("abcdef"), [9] * 6
+    protocol = replace(Protocol(ways=ways, validation_classes=3), training=training)
+    for each in (protocol, protocol.validation(classes)):
+        assert {len(task) for task in each.list_tasks(classes, sizes)} == {size}

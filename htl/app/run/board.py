@@ -15,6 +15,7 @@ from torch.utils.tensorboard.summary import hparams
 
 from htl.app.components import base_config
 from htl.app.curves import curves_to_show, is_geometric
+from htl.app.folder import EVENTS
 from htl.app.markup import markdown_table, markdown_text
 from htl.app.origins import told_apart
 from htl.app.runs import Run, flatten, is_number, is_under
@@ -24,12 +25,8 @@ _METRICS = ("validation_accuracy", "accuracy", "accuracy_std", "orig_accuracy", 
 """The metric columns of the HParams tab."""
 _THUMBNAIL_SIZE = 64
 """The side of a thumbnail in pixels."""
-
-
-def clear_events(folder: Path, pattern: str = "events.out.tfevents.*") -> None:
-    """Delete the folder's event files, which TensorBoard would merge with new ones."""
-    for file in folder.glob(pattern):
-        file.unlink()
+_CURVE_SUFFIX = ".htl"
+"""The end of the names of a sweep's event files."""
 
 
 def write_result(writer: SummaryWriter, run: Run) -> None:
@@ -45,7 +42,7 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
     for key in dict.fromkeys([*results["swept"], *groups, *shared]):
         is_read = not is_under(key, results["ignored"])
         value = run.settings.get(key) if is_read else None
-        if is_number(defaults.get(key)) and key != "protocol.ways":  # ways can also be "all"
+        if is_number(defaults.get(key)):
             row[key] = float(value) if isinstance(value, int | float) else math.nan
         else:
             row[key] = run.setting_text(key) if is_read else ""
@@ -101,15 +98,28 @@ def _integer_steps(values: set[float]) -> tuple[str, dict[float, int]]:
     return f"_x{factor}", {value: round(value * factor) for value in values}
 
 
+def _is_own_curve(file: Path) -> bool:
+    """Whether a sweep wrote the event file.
+
+    Earlier versions added a number to TensorBoard's ``TIME.HOST.PID.COUNT``. Another program may
+    do so too, so there the first tag decides.
+    """
+    if not re.search(r"tfevents\.\d+\..+(\.\d+){3}$", file.name):
+        return file.suffix == _CURVE_SUFFIX
+    with file.open("rb") as content:
+        return b"accuracy_vs/" in content.read(256)
+
+
 def write_sweep_curves(folder: Path, runs: Sequence[Run]) -> None:
     """Write the accuracy against each swept number, with each curve as one TensorBoard run."""
-    clear_events(folder, "*/events.out.tfevents.*")
+    for file in filter(_is_own_curve, folder.glob(f"*/{EVENTS}")):
+        file.unlink()  # or TensorBoard would merge it with the new ones
     metric, curves_by_key = curves_to_show(told_apart(runs))
-    for index, (key, curves) in enumerate(curves_by_key.items()):
+    for key, curves in curves_by_key.items():
         suffix, steps = _integer_steps({value for points in curves.values() for value in points})
         for label, points in curves.items():
             name = re.sub(r"[^\w.,=+-]+", "_", label.replace(", ", ","))[-200:]
-            with SummaryWriter(str(folder / name), filename_suffix=f".{index}") as writer:
+            with SummaryWriter(str(folder / name), filename_suffix=_CURVE_SUFFIX) as writer:
                 for value, seed_runs in points.items():
                     accuracy = fmean(run.results[metric] for run in seed_runs)
                     writer.add_scalar(f"{metric}_vs/{key}{suffix}", accuracy, steps[value])

@@ -107,6 +107,7 @@ class Job:
             results["role_fingerprints"] = role_fingerprints(records)
             results["data_fingerprint"] = records.fingerprint
         components.protocol = protocol = replace(components.protocol, training=records.training)
+        settings["protocol"]["ways"] = protocol.task_size  # reports compare it among runs
         for each in filter(None, [protocol, protocol.validation(records.classes)]):
             each.list_tasks(records.classes, records.class_sizes)  # to fail before the slow part
         results |= {"seed": settings["seed"], "device": str(device), "ignored": components.ignored}
