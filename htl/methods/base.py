@@ -1,7 +1,8 @@
 """A method's three steps: prepare without labels, fit a batch of episodes, score instances."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +11,14 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from htl.methods.ranking import Ranker
 from htl.problem import Problem, Selection
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, pack, row_cost
 from htl.sparse.rows import Rows
 
 State = TypeVar("State")
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -132,10 +135,35 @@ class Method(ABC, Generic[State]):
     def fit(self, state: State, labelled: Labelled) -> Predictor:
         """Train a classifier for each episode, given the result of `prepare`."""
 
+    def ranker(self, problem: Problem) -> Ranker | None:
+        """A model of the whole bridge that ranks tags, or None if the method has none."""
+        return None
+
 
 Watcher = Callable[[Any, int], None]
 watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 """Where one is set, an iterative `prepare` calls it with its state and each iteration's number."""
+_fits: ContextVar[dict[tuple[int, int], Any] | None] = ContextVar("fits", default=None)
+
+
+@contextmanager
+def sharing_fits() -> Iterator[None]:
+    """Within it, a method that learns from the whole bridge does so once for each problem."""
+    outer = _fits.get()
+    token = _fits.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _fits.reset(token)
+
+
+def shared_fit(method: Method[Any], problem: Problem, fit: Callable[[], Value]) -> Value:
+    """``fit()``; or within `sharing_fits`, its earlier result for this method and problem."""
+    if (fits := _fits.get()) is None:
+        return fit()
+    if (key := (id(method), id(problem))) not in fits:
+        fits[key] = fit(), method, problem  # holding them keeps their ids from being reused
+    return fits[key][0]
 
 
 def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:
