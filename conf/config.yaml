@@ -52,10 +52,12 @@ protocol:
   ways: null            # classes per task, or all; null is 2, or all with data.test
   tasks: null           # named tasks, as in [[cat,dog],[cat,fox]]
   validation_classes: null  # classes set aside for tuning: a list, or how many
+  holdout: 0.0          # the share of bridge rows and corpus entries hidden, to measure rankings
 
 sample:                 # random subsets, drawn with the seed
   documents: null       # of the corpus
   bridge_rows: null     # for each task
+  tags: null            # of each bridge row
   irrelevant: 0.0       # the share of a task's bridge rows replaced by unrelated ones
 
 log:
@@ -64,7 +66,7 @@ log:
 
 report:                 # what htl-report makes of a sweep
   title: null
-  metric: accuracy      # accuracy or error
+  metric: accuracy      # accuracy, error, or a ranking measure such as tags_map
 
 published_words: 512    # the codebook size that +preset=paper uses
 

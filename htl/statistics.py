@@ -1,15 +1,15 @@
-"""A confidence interval for a mean over episodes, which are not independent of each other."""
+"""Confidence intervals for a mean over episodes, which are not independent, or over queries."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
-Unit = Literal["classes", "repeats"]
+Unit = Literal["classes", "repeats", "queries"]
 """What an interval treats as independent samples."""
 
 COVERAGE: dict[Unit, str] = {
@@ -22,6 +22,10 @@ COVERAGE: dict[Unit, str] = {
         "Intervals over repeats are given where there are too few tasks to leave a class out. "
         "They cover only the draw of the labelled instances, for these classes and instances."
     ),
+    "queries": (
+        "Intervals over queries are Student's, on each query's difference. They cover the choice "
+        "of queries. They do not cover other items to rank, or a fit on other data."
+    ),
 }
 """What each kind of interval covers, for the captions of tables."""
 
@@ -31,9 +35,9 @@ class Estimate:
     """A mean and its 95% confidence interval, as `estimate` returns them.
 
     Args:
-        mean: The mean over episodes.
+        mean: The mean over episodes or queries.
         margin: Half the width of the interval, or None if there are too few samples for one.
-        unit: Whether the interval is over ``classes`` or over ``repeats``.
+        unit: Whether the interval is over ``classes``, ``repeats`` or ``queries``.
 
     Example:
         >>> gain = Estimate(mean=0.5, margin=0.25, unit="classes")
@@ -80,9 +84,36 @@ def estimate(values: ArrayLike, tasks: Sequence[Sequence[str]]) -> Estimate:
     if len(units) > 2 and all(len(unit) < len(tasks) for unit in units):
         means = [(per_task.sum() - per_task[u].sum()) / (len(tasks) - len(u)) for u in units]
         return Estimate(mean, _margin((len(units) - 1) * np.var(means), len(units)), "classes")
-    repeats = values.shape[1]
-    margin = _margin(values.mean(0).var(ddof=1) / repeats, repeats) if repeats > 1 else None
-    return Estimate(mean, margin, "repeats")
+    return Estimate(mean, _student_margin(values.mean(0)), "repeats")
+
+
+def estimate_over_queries(runs: Sequence[Mapping[int, float]]) -> Estimate:
+    """The mean over queries, with Student's 95% confidence interval.
+
+    Args:
+        runs: For each seed, its queries' values, such as paired differences in average precision.
+            A query of several seeds counts once, with its mean.
+
+    Returns:
+        The mean, and the interval's half-width.
+
+    Example:
+        >>> gain = estimate_over_queries([{0: 0.1, 1: 0.2}, {1: 0.4, 2: 0.2}])
+        >>> round(gain.mean, 2), round(gain.margin, 2)
+        (0.2, 0.25)
+    """
+    by_query = defaultdict(list)
+    for run in runs:
+        for query, value in run.items():
+            by_query[query].append(value)
+    means = np.array([sum(values) / len(values) for values in by_query.values()])
+    return Estimate(float(means.mean()), _student_margin(means), "queries")
+
+
+def _student_margin(samples: NDArray[np.float64]) -> float | None:
+    """The half-width of the interval for the mean of independent samples, if there are several."""
+    count = len(samples)
+    return _margin(samples.var(ddof=1) / count, count) if count > 1 else None
 
 
 def _margin(variance: float | np.floating, units: int) -> float:

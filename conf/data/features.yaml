@@ -7,6 +7,7 @@ data:
   labels: ???          # also FILE:COLUMN of a table, or a .txt file of one to a line
   test: null           # a fixed test set, with test_labels
   test_labels: null
+  paired: null         # the source side of each tested row, for cross-modal retrieval
   bridge_target: null
   bridge_source: null
   bridge_labels: null  # for search_image and method.bridge=relevant

@@ -14,7 +14,8 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from htl.app.unread import BUILT_IN, METHOD_GROUPS, Unread, unread_settings
+from htl.app.metrics import METRICS
+from htl.app.unread import BUILT_IN, METHOD_GROUPS, Unread, has_ranker, unread_settings
 from htl.data import CaltechCoco, DataSet, Features, Records, Texts, Toy
 from htl.evaluation import Protocol
 from htl.features import Backbone, TextFeatures, VisualWords
@@ -85,6 +86,16 @@ class Components:
         return not self.fits and (self.protocol.has_labels or self.has_test_set)
 
     @property
+    def holdout(self) -> float:
+        """``protocol.holdout``; or 0 where nothing is evaluated, or the method reads no bridge."""
+        return self.protocol.holdout if "bridge" in self.method.roles and not self.fits else 0
+
+    @property
+    def retrieves(self) -> bool:
+        """Whether cross-modal retrieval is measured."""
+        return has_ranker(self.method) and getattr(self.data, "paired", None) is not None
+
+    @property
     def unread(self) -> Unread:
         """The keys and groups that have no effect on this run, each with what would read it."""
         return unread_settings(self)
@@ -97,7 +108,7 @@ class Components:
     @property
     def feature_options(self) -> dict[str, Any]:
         """The keyword arguments that `build_problem` and `fit_model` have in common."""
-        as_gram = not self.method.needs_documents and self.sample.documents is None
+        as_gram = not (self.method.needs_documents or self.sample.documents or self.holdout)
         return {"images": self.images, "text": self.text, "cache": self.cache, "summarise": as_gram}
 
 
@@ -125,7 +136,7 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
     seed, directory = settings["seed"], settings["cache_dir"]
     check_seed(seed)
     disk_cache = Cache() if directory is None else Cache(Path(str(directory)).expanduser())
-    check_choice("report.metric", settings["report"]["metric"], ("accuracy", "error"))
+    check_choice("report.metric", settings["report"]["metric"], METRICS)
 
     # The base config declares every method's keys. A method gets those that it has a parameter for.
     make_method = _instantiate("method", config, _partial_=True)

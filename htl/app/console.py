@@ -1,4 +1,4 @@
-"""What a run prints: progress bars, a summary of the data, diagnostics and accuracies."""
+"""What a run prints: progress bars, a summary of the data, diagnostics and results."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from htl.app.markup import one_line
+from htl.app.metrics import POPULARITY, RANKING_MEASURES
 from htl.data import Records
 from htl.evaluation import Evaluation, Protocol
 from htl.problem import Problem, holds_target_instances
@@ -108,4 +109,16 @@ def accuracy_table(
     if purposes := " and ".join(fitted_on_test):
         lines.append(f"Test instances were read, without their labels, to fit {purposes}.")
         lines.append("For the accuracy of htl-fit, set data.test.")
+    return "\n".join(lines)
+
+
+def ranking_table(method: str, ranking: Mapping[str, Any]) -> str:
+    """Each ranking measure in percent, beside that of popularity. A dash is one that it lacks."""
+    if not (names := [n for n in RANKING_MEASURES if ranking[POPULARITY].get(n) is not None]):
+        return "There is no ranking to measure: the hidden rows have every tag, or none."
+    width = max(len(method), len("100.0%"))
+    lines = [f"{'ranking':<19}  {method:>{width}}  {POPULARITY}"]
+    for name in names:
+        value = "-" if ranking.get(name) is None else f"{ranking[name]:.1%}"
+        lines.append(f"{name:<19}  {value:>{width}}  {ranking[POPULARITY][name]:10.1%}")
     return "\n".join(lines)

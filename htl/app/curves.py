@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from htl.app.metrics import HOLDOUT_MEASURES, VALIDATION
 from htl.app.origins import CODE, DATA
 from htl.app.runs import Run, is_number, is_under, varied_keys
 
@@ -11,22 +12,28 @@ CONDITIONS = ("data", "tasks", "protocol", "control", "seed", DATA, CODE)
 """The keys that say what is measured. Tuning chooses among the values of the others."""
 
 
-def is_tuning(runs: Sequence[Run]) -> bool:
-    """Whether there is a choice among the runs, and a validation accuracy to make it by."""
+def is_tuning(runs: Sequence[Run], metric: str) -> bool:
+    """Whether there is a choice among the runs, and a validation accuracy to make it by.
+
+    A metric that reads no test label can be shown for every run, so it needs no choice.
+    """
+    if metric in HOLDOUT_MEASURES:
+        return False
     keys = [key for key in varied_keys(runs) if not is_under(key, CONDITIONS)]
     trials = [run for run in runs if run.validation_accuracy is not None]
     return any(len({run.setting_text(key) for run in trials}) > 1 for key in keys)
 
 
-def sweep_curves(runs: Sequence[Run]) -> dict[str, Curves]:
-    """For each varied key with numeric values, the finished runs grouped into curves along it."""
+def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
+    """For each varied key with numeric values, the runs with this result as curves along it."""
     all_keys, by_axis = varied_keys(runs), {}
     keys = [key for key in all_keys if key != "seed"]
+    shown = [run for run in runs if run.ok and run.value(result) is not None]
     for axis in keys:
         other_keys = [key for key in keys if key != axis]
         curves: Curves = {}
-        for run in runs:
-            if run.ok and is_number(value := run.settings.get(axis)):
+        for run in shown:
+            if is_number(value := run.settings.get(axis)):
                 point = curves.setdefault(run.label(other_keys), {}).setdefault(value, [])
                 if all(run.identity(all_keys) != other.identity(all_keys) for other in point):
                     point.append(run)
@@ -35,12 +42,12 @@ def sweep_curves(runs: Sequence[Run]) -> dict[str, Curves]:
     return by_axis
 
 
-def curves_to_show(runs: Sequence[Run]) -> tuple[str, dict[str, Curves]]:
-    """The key of ``results.json`` to draw, and its curves. Trials show no test accuracy."""
-    if is_tuning(runs):
+def curves_to_show(runs: Sequence[Run], metric: str) -> tuple[str, dict[str, Curves]]:
+    """The `Run.value` to draw for a metric, and its curves. Trials show no test result."""
+    if is_tuning(runs, metric):
         trials = [run for run in runs if run.validation_accuracy is not None]
-        return "validation_accuracy", sweep_curves(trials)
-    return "accuracy", sweep_curves(runs)
+        return VALIDATION, sweep_curves(trials, VALIDATION)
+    return metric, sweep_curves(runs, metric)
 
 
 def is_geometric(values: Iterable[float]) -> bool:

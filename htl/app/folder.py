@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from htl.app.results import EPISODES, PREDICTIONS, RESULTS, TRACEBACK, write_text
+from htl.app.results import EPISODES, PREDICTIONS, QUERIES, RESULTS, TRACEBACK, write_text
 from htl.app.runs import Run, read_run
 from htl.runtime.cache import atomic_write
 from htl.runtime.errors import InputError
@@ -62,10 +62,12 @@ class RunFolder:
         return {}
 
     def finished(self) -> dict[str, Any]:
-        """`results`, if they are those of a finished run whose episodes are whole."""
+        """`results`, if they are those of a finished run whose episodes and queries are whole."""
         with suppress(InputError):
             if (results := self.results()) and (run := Run(self.path, results)).ok:
-                return results if run.episodes() else {}
+                run.episodes()
+                run.queries()
+                return results
         return {}
 
     def enter(self, hydra_subdir: str) -> None:
@@ -162,6 +164,7 @@ class RunFolder:
             names |= {EPISODES, PREDICTIONS, TRACEBACK, *self._events()}
             names |= {file.name for file in self.path.glob(_kept_name(EVENTS))}
             names |= set(map(_kept_name, (RESULTS, EPISODES, PREDICTIONS)))
+            names |= {QUERIES, _kept_name(QUERIES)} if results.get("ranking") else set()
         return names
 
     def _record(self, names: set[str]) -> None:

@@ -18,7 +18,7 @@ OmegaConf.register_new_resolver("run_name", run_name, replace=True)
 
 
 def job(config: DictConfig) -> float | None:
-    """Hydra's task function. Returns the validation accuracy, if classes are set aside for it."""
+    """Hydra's task function. Returns what a sweeper optimises, if there is one."""
     # Imported here, so that --help and a mistyped option do not wait for torch.
     with quick_imports():
         from htl.app.run.job import Job

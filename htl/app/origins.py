@@ -40,9 +40,14 @@ def code_origin(run: Run) -> Origin:
     return libraries | run.results.get("code", {})
 
 
-def same_origin(first: Run, second: Run) -> bool:
-    """Whether two finished runs had the same data and code, as far as both used them."""
-    return all(_agree(origin(first), origin(second)) for origin in (data_origin, code_origin))
+def same_origin(first: Run, second: Run, key: str) -> bool:
+    """Whether two finished runs had the same data and code, as far as both used them.
+
+    They are meant to differ in ``key``, so if that names the data or the code, it is not compared.
+    """
+    origins = {("data", DATA): data_origin, (CODE,): code_origin}
+    compared = [origin for keys, origin in origins.items() if not is_under(key, keys)]
+    return all(_agree(origin(first), origin(second)) for origin in compared)
 
 
 def told_apart(runs: Sequence[Run]) -> list[Run]:

@@ -12,9 +12,10 @@ from htl.runtime.cache import atomic_write
 
 FORMAT_VERSION = 1
 """The version of the layout of ``results.json``."""
-RESULTS, EPISODES = "results.json", "episodes.csv"
+RESULTS, EPISODES, QUERIES = "results.json", "episodes.csv", "ranking.csv"
 PREDICTIONS, TRACEBACK, CHECKPOINTS = "predictions.csv.gz", "traceback.txt", "checkpoints"
-_LEADING_KEYS = "status error method accuracy accuracy_std orig_accuracy device seconds".split()
+_LEADING_KEYS = """status error method accuracy accuracy_std orig_accuracy ranking device
+seconds""".split()
 """The keys that come first in ``results.json``, where a reader sees them."""
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 

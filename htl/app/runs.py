@@ -3,13 +3,15 @@
 import csv
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from htl.app.results import EPISODES, FORMAT_VERSION, RESULTS
+from htl.app.metrics import HOLDOUT_MEASURES, POPULARITY, RANKING_MEASURES
+from htl.app.results import EPISODES, FORMAT_VERSION, QUERIES, RESULTS
 from htl.runtime.errors import InputError
 
 MACHINE_KEYS = ("cache_dir", "device")
@@ -81,6 +83,27 @@ class Run:
         """The accuracy on the validation classes, if the run finished and had any."""
         return self.results["validation_accuracy"] if self.ok else None
 
+    @property
+    def tuned_measure(self) -> str | None:
+        """The ranking measure that a sweeper optimised with this run, if one did."""
+        objective = self.results.get("objective")
+        return objective if objective in HOLDOUT_MEASURES else None
+
+    def value(self, name: str) -> float | None:
+        """A result from 0 to 1, or None if the run lacks it.
+
+        Args:
+            name: A key of ``results.json`` or of its ``ranking``. ``error`` gives the accuracy.
+        """
+        results = self.results.get("ranking") or {} if name in RANKING_MEASURES else self.results
+        return results.get("accuracy" if name == "error" else name)
+
+    def built_in_baseline(self, name: str) -> float | None:
+        """That result of ``popularity`` for a ranking measure, and otherwise of ``orig``."""
+        if name not in RANKING_MEASURES:
+            return self.results["orig_accuracy"]
+        return (self.results.get("ranking") or {}).get(POPULARITY, {}).get(name)
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The value of every dotted key, and the option chosen in every config group."""
@@ -93,7 +116,7 @@ class Run:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     def depends_on(self, key: str) -> bool:
-        """Whether the setting can affect this run's accuracy."""
+        """Whether the setting can affect this run's results."""
         return not is_under(key, [*self.results.get("ignored", ()), *MACHINE_KEYS, "log", "report"])
 
     def effective_settings(self, keys: Iterable[str]) -> dict[str, str]:
@@ -117,14 +140,34 @@ class Run:
     def episodes(self, column: str = "accuracy") -> list[list[float]]:
         """A column of ``episodes.csv`` as (tasks, repeats)."""
         path, repeats = self.folder / EPISODES, self.results["repeats"]
-        try:
-            with path.open(encoding="utf-8-sig", newline="") as file:
-                values = [float(row[column]) for row in csv.DictReader(file)]
-        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-            raise InputError(f"cannot read {column} from {path} ({error}); run it again") from error
+        with _reading(path, column) as rows:
+            values = [float(row[column]) for row in rows]
         if len(values) != (count := len(self.results["tasks"]) * repeats):
             raise InputError(f"{path} has {len(values)} rows for {count} episodes; run it again")
         return [values[start : start + repeats] for start in range(0, len(values), repeats)]
+
+    def queries(self, column: str = "value") -> dict[str, dict[int, float]]:
+        """A column of ``ranking.csv``, by measure and query. It is empty without rankings."""
+        if not (counts := (self.results.get("ranking") or {}).get("queries")):
+            return {}
+        path = self.folder / QUERIES
+        values: dict[str, dict[int, float]] = {name: {} for name in counts}
+        with _reading(path, column) as rows:
+            for row in rows:
+                values[row["measure"]][int(row["query"])] = float(row[column])
+        if {name: len(each) for name, each in values.items()} != counts:
+            raise InputError(f"{path} lacks some of its queries; run it again")
+        return values
+
+
+@contextmanager
+def _reading(path: Path, column: str) -> Iterator[Iterable[dict[str, str]]]:
+    """The rows of one of a run's CSV files. A failure to read them becomes an `InputError`."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield csv.DictReader(file)
+    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+        raise InputError(f"cannot read {column} from {path} ({error}); run it again") from error
 
 
 def read_run(folder: Path) -> Run:

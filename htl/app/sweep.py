@@ -20,6 +20,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from htl.app.errors import one_line_errors
 from htl.app.folder import STATE, RunFolder, not_ours, quiet_event_writers
 from htl.app.launch import override_values
+from htl.app.metrics import sweeper_objective
 from htl.app.plugins import failed_value, plugin_overrides, set_plugin_defaults
 from htl.app.results import RESULTS, write_text
 from htl.app.runs import MACHINE_KEYS, read_runs, short_names
@@ -128,9 +129,7 @@ class Sweep(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         read_module.cache_clear()
         hydra, folder = config.hydra, Path(config.hydra.sweep.dir)
-        is_grid = hydra.sweeper._target_.endswith("BasicSweeper")
-        if not is_grid and config.protocol.validation_classes is None:
-            sys.exit("htl: error: set protocol.validation_classes, to avoid tuning on test labels")
+        sweeper_objective(hydra, config)  # to refuse a study that has nothing to optimise
         _check_sweep_folder(folder)
         self.tally = folder.absolute() / STATE / uuid4().hex
         # Unresolved, as an override may refer to what only a job has.

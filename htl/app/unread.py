@@ -7,6 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from htl import controls
+from htl.app.metrics import HOLDOUT_MEASURES, RETRIEVAL_MEASURES
 from htl.app.runs import flatten, is_under
 from htl.data import CaltechCoco, Features, Photos, Texts, Toy
 from htl.data.tables import OPTIONS
@@ -39,6 +40,7 @@ KNOWN_DATA = Photos, Texts, Features, Toy, CaltechCoco
 """The data classes whose kind of records is known without reading them."""
 _WITH_F = "method.tradeoff below 1, or F.weight above 0"
 """What makes HTLIC read a corpus."""
+_ONLY_HTL = "htl, as htl-fit trains on all labels and tests nothing"
 _TABLES = {
     "bridge": "bridge bridge_target bridge_source bridge_labels bridge_kind keywords",
     "source": "source source_labels",
@@ -59,7 +61,7 @@ def unread_settings(parts: "Components") -> Unread:
     """The keys and groups that have no effect on a job, each with what would read it."""
     unread = _of_method(parts) | _of_objective(parts) | _of_sampling(parts)
     unread |= _of_data(parts) | _of_options(parts) | _of_features(parts) | _of_protocol(parts)
-    unread |= _of_other_keys(parts)
+    unread = _of_ranking(parts) | unread | _of_other_keys(parts)
     values = flatten(parts.written)
     while used := _interpolated(values, unread):
         unread = {key: reader for key, reader in unread.items() if key not in used}
@@ -89,6 +91,11 @@ def _takes(name: str) -> Callable[[Method[Any]], bool]:
 
 def _reads(*roles: str) -> Callable[[Method[Any]], bool]:
     return lambda method: not method.roles.isdisjoint(roles)
+
+
+def has_ranker(method: Method[Any]) -> bool:
+    """Whether the method reads a bridge, and implements `Method.ranker`."""
+    return "bridge" in method.roles and type(method).ranker is not Method.ranker
 
 
 def _unless(reader: Callable[[Method[Any]], bool], method: Method[Any], *keys: str) -> Unread:
@@ -157,7 +164,7 @@ def _of_sampling(parts: "Components") -> Unread:
     method, control = parts.method, getattr(parts.control, "func", parts.control)
     documents, bridge = _reads("corpus", "corpora"), _reads("bridge")
     unread = _unless(documents, method, "sample.documents")
-    unread |= _unless(bridge, method, "sample.bridge_rows", "sample.irrelevant")
+    unread |= _unless(bridge, method, "sample.bridge_rows", "sample.tags", "sample.irrelevant")
     if control in (controls.shuffle_documents, controls.no_documents):
         unread |= _unless(documents, method, "control")
     elif control in (controls.none, controls.shuffle_tags, controls.drop_class_keywords):
@@ -216,12 +223,27 @@ def _of_features(parts: "Components") -> Unread:
     return unread
 
 
+def _of_ranking(parts: "Components") -> Unread:
+    """The settings of rankings that are not measured."""
+    if parts.fits:
+        return {"data.paired": _ONLY_HTL}
+    unread = _unless(_reads("bridge"), parts.method, "protocol.holdout")
+    if type(parts.data) in KNOWN_DATA:
+        unread |= _unless(has_ranker, parts.method, "data.paired")
+    metric = parts.written["report"]["metric"]
+    if metric in HOLDOUT_MEASURES and not parts.holdout:
+        unread["report.metric"] = "protocol.holdout above 0, and a method that reads a bridge"
+    elif metric in RETRIEVAL_MEASURES and not parts.retrieves:
+        unread["report.metric"] = "data.paired, and a method that ranks tags"
+    return unread
+
+
 def _of_protocol(parts: "Components") -> Unread:
     """The settings of episodes that are not drawn, and the seed where nothing else is drawn."""
     protocol, unread = parts.protocol, Unread()
     if parts.fits:
         keys = "protocol", "log", "report", "method.folds"
-        unread |= dict.fromkeys(keys, "htl, as htl-fit trains on all labels and tests nothing")
+        unread |= dict.fromkeys(keys, _ONLY_HTL)
     elif parts.has_test_set:
         unread |= dict.fromkeys(_DRAWS, "random splits, so without data.test")
     elif protocol.total_shots is not None:
@@ -231,6 +253,6 @@ def _of_protocol(parts: "Components") -> Unread:
     draws = not parts.fits and (not parts.has_test_set or parts.method.cross_validation)
     control = getattr(parts.control, "func", parts.control)
     changes = parts.sample != Sample(seed=parts.sample.seed) or control is not controls.none
-    if not (draws or changes or parts.takes_seed):
+    if not (draws or changes or parts.holdout or parts.takes_seed):
         unread["seed"] = "random splits, or a method that draws at random"
     return unread

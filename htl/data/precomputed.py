@@ -13,7 +13,14 @@ from torch import Tensor
 
 from htl.data.arrays import read_labels, read_matrix, split_key
 from htl.data.files import file_digest
-from htl.data.matrices import to_bridge_target, to_matrix, to_weights
+from htl.data.matrices import (
+    exact_matrix,
+    in_unit,
+    to_bridge_target,
+    to_matrix,
+    to_weights,
+    unit_of,
+)
 from htl.data.records import Matrices, Records, keep_distinct
 from htl.problem import BridgeKind, Scaling, holds_target_instances
 from htl.runtime.errors import InputError, check_choice, check_names, listing
@@ -56,6 +63,8 @@ class Features:
         labels: (n,), their labels.
         test: (m, d), a fixed test set. All of the target is then the training set.
         test_labels: (m,), its labels.
+        paired: The source side of each row of ``test``, or without one of ``target``. It is for
+            `measure_retrieval`, and never reaches a method.
         bridge_target: (l, d), the target side of the bridge rows.
         bridge_source: (l, h), their source side.
         bridge_labels: (l,), their labels, for methods that select bridge rows by class.
@@ -81,6 +90,7 @@ class Features:
     labels: Path | str
     test: Reference = None
     test_labels: Reference = None
+    paired: Reference = None
     bridge_target: Reference = None
     bridge_source: Reference = None
     bridge_labels: Reference = None
@@ -125,7 +135,10 @@ class Features:
         records: Records[Any] = Records(classes, [], indices, names, self.bridge_kind, "none")
         records.training, records.matrices = training, matrices
         if "bridge" in roles:
-            self._add_bridge(matrices, set(digests))
+            unit = self._add_bridge(matrices, set(digests))
+            if self.paired is not None:
+                tested = [index - (split or 0) for index in kept[training or 0 :]]
+                self._add_paired(matrices, tested, unit)
         if "source" in roles:
             matrices.source, labels, _ = self._read_labelled("source", "source_labels")
             records.source_labels = class_indices("data.source_labels", labels, classes).tolist()
@@ -150,18 +163,23 @@ class Features:
 
     def _read_labelled(self, role: str, labels_name: str) -> tuple[Matrix, list[str], list[str]]:
         """The rows of a role's matrix that are of a selected class, with labels and names."""
-        convert = to_weights if role == "source" else to_matrix
+        convert = {"source": to_weights, "paired": exact_matrix}.get(role, to_matrix)
         matrix = read_matrix(reference := self._resolve(role), convert)
         labels = self._read_labels(labels_name, role, matrix.shape[0])
         kept = [i for i, label in enumerate(labels) if label in (self.classes or [label])]
         names = [f"{reference}, row {i + 1}" for i in kept]
         return _take_rows(matrix, kept), [labels[i] for i in kept], names
 
-    def _add_bridge(self, matrices: Matrices, target_digests: set[bytes]) -> None:
-        """Read the bridge into the matrices, without the rows that would leak a target instance."""
+    def _add_bridge(self, matrices: Matrices, target_digests: set[bytes]) -> float:
+        """Read the bridge into the matrices, without the rows that would leak a target instance.
+
+        Returns:
+            The unit that its source side was divided by.
+        """
         convert = partial(to_bridge_target, kind=self.bridge_kind)
         target = read_matrix(self._resolve("bridge_target"), convert)
-        source = read_matrix(self._resolve("bridge_source"), to_weights)
+        source = read_matrix(self._resolve("bridge_source"), exact_matrix)
+        source = in_unit(source, unit := unit_of(source))
         if (count := target.shape[0]) != (other := source.shape[0]):
             raise InputError(f"data.bridge_target has {count} rows, and data.bridge_source {other}")
         excluded = target_digests if holds_target_instances(self.bridge_kind) else set()
@@ -172,6 +190,16 @@ class Features:
         if self.bridge_labels is not None:
             labels = self._read_labels("bridge_labels", "bridge_target", count)
             matrices.bridge_labels = [labels[i] for i in kept]
+        return unit
+
+    def _add_paired(self, matrices: Matrices, kept: Sequence[int], unit: float) -> None:
+        """Read the source side of the tested rows, of which ``kept`` are left in the target."""
+        paired, _, _ = self._read_labelled(
+            "paired", "labels" if self.test is None else "test_labels"
+        )
+        if matrices.bridge and (width := paired.shape[1]) != (other := matrices.bridge[1].shape[1]):
+            raise InputError(f"data.paired has {width} columns, and data.bridge_source {other}")
+        matrices.paired = in_unit(_take_rows(paired, kept), unit)
 
 
 def _take_rows(matrix: Matrix, indices: Sequence[int]) -> Matrix:

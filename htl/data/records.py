@@ -34,6 +34,7 @@ class Matrices:
         bridge_labels: The label of each bridge row.
         source: (s, h), the source documents.
         corpus: (k, h), the unlabelled documents.
+        paired: The source side of each tested instance, for retrieval. No problem holds it.
     """
 
     target: Matrix
@@ -43,6 +44,7 @@ class Matrices:
     bridge_labels: list[str] | None = None
     source: Matrix | None = None
     corpus: Matrix | None = None
+    paired: Matrix | None = None
 
 
 @dataclass

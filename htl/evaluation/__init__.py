@@ -1,6 +1,21 @@
-"""Drawing episodes and measuring accuracy. It keeps the test labels from the methods."""
+"""Measuring accuracy on episodes, and rankings on hidden data. No method sees a test label."""
 
 from htl.evaluation.episodes import Episodes, Protocol
+from htl.evaluation.holdout import Holdout, hold_out
+from htl.evaluation.ranking import Popularity, Queries, measure_ranking
+from htl.evaluation.retrieval import measure_retrieval
 from htl.evaluation.scoring import Evaluation, evaluate, predict
 
-__all__ = ["Episodes", "Evaluation", "Protocol", "evaluate", "predict"]
+__all__ = [
+    "Episodes",
+    "Evaluation",
+    "Holdout",
+    "Popularity",
+    "Protocol",
+    "Queries",
+    "evaluate",
+    "hold_out",
+    "measure_ranking",
+    "measure_retrieval",
+    "predict",
+]

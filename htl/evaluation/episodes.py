@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from htl.evaluation.holdout import check_holdout
 from htl.evaluation.tasks import Task, combinations, named_tasks, validation_indices
 from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError, check_integer, check_seed
@@ -64,6 +65,8 @@ class Protocol:
         tasks: The tasks as lists of class names, instead of every combination.
         validation_classes: The classes to set aside for tuning, or how many to pick. No reported
             task holds one of them.
+        holdout: The share of the bridge's rows and of the corpus's entries that `evaluate` hides
+            from the method, as `hold_out` does.
         training: A fixed split instead of random draws: this many of the target's first rows are
             labelled, the rest are tested, and there is one repeat.
         seed: For the draws.
@@ -79,6 +82,7 @@ class Protocol:
     ways: int | Literal["all"] | None = None
     tasks: Sequence[Sequence[str]] | None = None
     validation_classes: Sequence[str] | int | None = None
+    holdout: float = 0.0
     training: int | None = None
     seed: int = 0
 
@@ -89,6 +93,7 @@ class Protocol:
         check_integer("repeats", self.repeats, 1, 10_000)
         if self.ways is not None and self.ways != "all":
             check_integer("ways (unless all)", self.ways, 2)
+        check_holdout(self.holdout)
         check_seed(self.seed)
         if self.training is not None:
             check_integer("training", self.training, 1)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from htl.evaluation.episodes import Episodes, Protocol
+from htl.evaluation.holdout import hold_out
 from htl.evaluation.tasks import Task
-from htl.methods.base import Labelled, Method, RowPredictor, watcher
+from htl.methods.base import Labelled, Method, RowPredictor, sharing_fits, watcher
 from htl.problem import Problem
 from htl.runtime.devices import memory_budget, spans
 from htl.runtime.distributed import shared_rows
@@ -89,6 +90,8 @@ def evaluate(
     protocol, device = protocol or Protocol(), problem.device
     check_has_labels(method, protocol)
     problem.check_labels("labels", labels, problem.target.shape[0])
+    if protocol.holdout:
+        problem = hold_out(problem, protocol.holdout, protocol.seed).visible
     labels = labels.to(device)
     sizes = torch.bincount(labels).tolist()
     tasks = protocol.list_tasks(problem.classes, sizes)
@@ -118,7 +121,8 @@ def evaluate(
         return torch.cat(batches)
 
     names = [tuple(problem.classes[index] for index in task) for task in tasks]
-    return Evaluation(names, shared_rows(rank_accuracies, tasks, device))
+    with sharing_fits():
+        return Evaluation(names, shared_rows(rank_accuracies, tasks, device))
 
 
 def task_batches(

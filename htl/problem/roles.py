@@ -229,10 +229,11 @@ class Problem:
         return replace(self, corpus=corpus, corpora={k: change(v) for k, v in self.corpora.items()})
 
     def sampled(self, sample: Sample) -> "Problem":
-        """A problem with a random subset of the documents, and of each task's bridge rows."""
+        """A problem with a random subset of the documents, the tags and each task's bridge rows."""
         if replace(sample, seed=0) == self.sample == Sample():
             return self
-        return replace(self.with_corpora(sample.of_corpus), sample=sample)
+        bridge = self.bridge and replace(self.bridge, source=sample.of_tags(self.bridge.source))
+        return replace(self.with_corpora(sample.of_corpus), bridge=bridge, sample=sample)
 
     def derived(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """``compute()``, cached under the key. It may depend on nothing else but this problem."""

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError, check_integer, check_number, check_seed
-from htl.sparse import take
+from htl.sparse import Matrix, take
+from htl.sparse.entries import keep_entries, nonzero_entries
 from htl.sparse.gram import Corpus, documents_of
 
 
@@ -18,6 +19,7 @@ class Sample:
     Args:
         documents: The most documents of each corpus. None keeps all.
         bridge_rows: The most bridge rows for each task.
+        tags: The most tags of each bridge row.
         irrelevant: The share of a task's bridge rows to replace by rows of none of its classes.
         seed: For the draws.
 
@@ -28,11 +30,12 @@ class Sample:
 
     documents: int | None = None
     bridge_rows: int | None = None
+    tags: int | None = None
     irrelevant: float = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("documents", "bridge_rows"):
+        for name in ("documents", "bridge_rows", "tags"):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), 1)
         check_number("irrelevant", self.irrelevant, 0, 1)
@@ -44,6 +47,17 @@ class Sample:
             return corpus
         random_keys = uniform(corpus.shape[:1], self.seed, "documents", device=corpus.device)
         return take(documents_of(corpus), random_keys.argsort()[: self.documents].sort().values)
+
+    def of_tags(self, source: Matrix) -> Matrix:
+        """The bridge's source side (l, h), with only the sampled entries of each row."""
+        if self.tags is None:
+            return source
+        entries = nonzero_entries(source)
+        random_keys = uniform((len(entries.values),), self.seed, "tags", device=source.device)
+        rank_in_row = (entries.rows + random_keys).argsort().argsort() - entries.offsets[
+            entries.rows
+        ]
+        return keep_entries(source, rank_in_row < self.tags)
 
     def of_bridge(self, relevant: Tensor) -> Tensor:
         """From a mask (tasks, l) of each task's relevant rows to the mask of its sample."""

@@ -52,9 +52,8 @@ def test_folders_are_named_by_what_varied(htl, toy_folder):
 def test_every_experiment_is_a_sweep_that_runs(htl, name):
     params = composed(f"+experiment={name}").hydra.sweeper.params
     # The first two values of each axis, to keep this short.
-    values = {
-        key: str(value).replace("range(30)", "0,1").split(",") for key, value in params.items()
-    }
+    spelled_out = {"range(30)": "0,1", "glob(*)": "squared,huber"}
+    values = {key: spelled_out.get(value, str(value)).split(",") for key, value in params.items()}
     values.get("method", []).reverse()  # the last methods are those that read the other axes
     short = [f"{key}={','.join(some[:2])}" for key, some in values.items()]
     assert htl(f"+experiment={name}", "protocol.repeats=2", *short).code == 0

@@ -4,6 +4,7 @@ import torch
 from htl import InputError, Protocol, evaluate
 from htl.methods import SearchImage
 from htl.problem.sampling import Sample
+from htl.sparse import dense
 
 from helpers import small_problem
 
@@ -40,3 +41,14 @@ def test_a_search_that_finds_nothing_needs_labels():
     assert evaluate(SearchImage(), problem, labels).accuracy > 0.5
     with pytest.raises(InputError, match="no instance to train"):
         evaluate(SearchImage(), problem, labels, Protocol(shots=0))
+
+
+def test_tags_are_limited_in_each_row_and_nested():
+    problem, _ = small_problem()
+    whole = dense(problem.bridge.source)
+    few, more = (dense(problem.sampled(Sample(tags=n)).bridge.source) for n in (2, 9))
+    assert torch.equal(more.count_nonzero(1), whole.count_nonzero(1).clamp_max(9))
+    assert torch.equal(few, more * (few > 0))
+    assert torch.equal(few, Sample(tags=2).of_tags(whole))
+    assert not torch.equal(few, Sample(tags=2, seed=1).of_tags(whole))
+    assert problem.sampled(Sample(tags=2)).bridge.matches is problem.bridge.matches

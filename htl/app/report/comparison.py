@@ -1,4 +1,4 @@
-"""Pairing each of a sweep's runs with its baseline on the same episodes."""
+"""Each of a sweep's runs against its baseline, on the same episodes or queries."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl.app.curves import CONDITIONS, is_tuning
-from htl.app.origins import CODE, DATA, same_origin, told_apart
+from htl.app.metrics import METRICS, POPULARITY, RANKING_MEASURES
+from htl.app.origins import told_apart
+from htl.app.report.baselines import Baseline
 from htl.app.runs import Run, is_under, varied_keys
-from htl.runtime.errors import InputError, listing
-from htl.statistics import Estimate, estimate
+from htl.runtime.errors import InputError, check_choice
+from htl.statistics import Estimate, estimate, estimate_over_queries
 
 Array = NDArray[np.float64]
 
@@ -20,41 +22,46 @@ class Comparison:
 
     Args:
         runs: All runs, including those that failed.
-        baseline: ``orig``, which every run evaluates itself, or the method of some of the runs.
+        baseline: See `Baseline`.
+        metric: One of `METRICS`. By default it is the one that all runs ask for, or ``accuracy``.
 
     Attributes:
         keys: The settings that differ among the runs.
         distinct: The finished runs. Of runs that differ only in settings that their method
             ignores, it holds the first. Of a tuning sweep's trials, it holds only the best.
         trials: In a tuning sweep, the runs that have a validation accuracy, from the best down.
-        metric: ``error`` if all runs ask for that, and otherwise ``accuracy``.
+        is_ranking: Whether the metric is a ranking measure.
         title: The runs' ``report.title``, if they agree on one.
     """
 
-    def __init__(self, runs: Sequence[Run], baseline: str) -> None:
+    def __init__(
+        self, runs: Sequence[Run], baseline: str | None = None, metric: str | None = None
+    ) -> None:
         self.runs = runs = told_apart(runs)
-        self.baseline, self.keys = baseline, varied_keys(runs)
+        self.keys = varied_keys(runs)
         self._finished = finished = [run for run in runs if run.ok]
-        methods = dict.fromkeys(["orig", *(run.method for run in finished)])
-        if baseline not in methods:
-            raise InputError(f"the baseline {baseline!r} is not one of {listing(methods, 12)}")
+        self.metric = _choose_metric(metric, finished)
+        self.is_ranking = self.metric in RANKING_MEASURES
+        self.baseline = Baseline(baseline, self.metric, finished, self.keys)
         first: dict[object, Run] = {}
         for run in finished:
             first.setdefault(run.identity(self.keys), run)
         self.distinct = list(first.values())
         self.trials: list[Run] = []
-        if is_tuning(runs):
+        if is_tuning(runs, self.metric):
             self._choose_by_validation()
-        metrics = {run.settings["report.metric"] for run in self.distinct}
-        self.metric = "error" if metrics == {"error"} else "accuracy"
         title, *other_titles = {run.settings.get("report.title") for run in runs}
         self.title = str(title) if title and not other_titles else "Results"
         self._accuracies: dict[tuple[Run, str], Array] = {}
+        self._queries: dict[tuple[Run, str], dict[int, float]] = {}
 
     def _choose_by_validation(self) -> None:
-        """Keep each method's best trial under each condition, by its mean over any seeds."""
+        """Keep each method's best trial under each condition, by its mean over any seeds.
+
+        Each value of the baseline's key counts as a condition, so that the baseline has a best too.
+        """
         keys = [key for key in self.keys if key != "seed"]
-        conditions = [key for key in keys if is_under(key, CONDITIONS)]
+        conditions = [key for key in keys if is_under(key, CONDITIONS) or key == self.baseline.key]
         by_setting: dict[object, list[Run]] = {}
         for run in self.distinct:
             if run.validation_accuracy is not None:
@@ -69,6 +76,13 @@ class Comparison:
             *(run for run in self.distinct if run.validation_accuracy is None),
         ]
 
+    def by_seed(self) -> dict[str, list[Run]]:
+        """The distinct runs by their label, with those together that differ only in the seed."""
+        groups: dict[str, list[Run]] = {}
+        for run in self.distinct:
+            groups.setdefault(run.label([k for k in self.keys if k != "seed"]), []).append(run)
+        return groups
+
     def accuracies(self, run: Run, column: str = "accuracy") -> Array:
         """A column of the run's ``episodes.csv``, (tasks, repeats). It is read once."""
         if (run, column) not in self._accuracies:
@@ -77,43 +91,68 @@ class Comparison:
 
     def baseline_accuracies(self, run: Run) -> Array | None:
         """The baseline on the run's episodes, (tasks, repeats), or None without a unique match."""
-        if self.baseline == "orig":
+        if self.baseline.is_built_in:
             has_orig = run.results["orig_accuracy"] is not None
             return self.accuracies(run, "orig_accuracy") if has_orig else None
-        if run.method == self.baseline:
-            return self.accuracies(run)
-        matches = [other for other in self._finished if self._is_baseline_of(other, run)]
-        # The same run may have been made twice, or for settings that it does not read.
-        is_unique = len({other.identity(self.keys) for other in matches}) == 1
-        return self.accuracies(matches[0]) if is_unique else None
+        other = self._baseline_of(run)
+        return None if other is None else self.accuracies(other)
 
-    def _is_baseline_of(self, other: Run, run: Run) -> bool:
-        """Whether ``other`` is the baseline on the episodes, settings, data and code of ``run``."""
-        if other.method != self.baseline or other.results["tasks"] != run.results["tasks"]:
-            return False
-        keys = [k for k in self.keys if k not in ("method", DATA, CODE) and other.depends_on(k)]
-        if run in self.trials:  # the baseline has its own best settings
-            keys = [key for key in keys if is_under(key, CONDITIONS)]
-        # The protocol and the seed make the episodes, so they must agree however they were set.
-        keys += [key for key in run.settings if is_under(key, ("protocol", "seed"))]
-        is_alike = all(run.setting_text(key) == other.setting_text(key) for key in keys)
-        return is_alike and same_origin(run, other)
+    def _baseline_of(self, run: Run) -> Run | None:
+        return self.baseline.match(run, self._finished, run in self.trials)
+
+    def _by_query(self, run: Run, column: str = "value") -> dict[int, float]:
+        """The metric in a column of the run's ``ranking.csv``, if it is there. It is read once."""
+        if (run, column) not in self._queries:
+            self._queries[run, column] = run.queries(column).get(self.metric, {})
+        return self._queries[run, column]
+
+    def _query_differences(self, run: Run) -> dict[int, float]:
+        """Each query's value minus the baseline's; empty unless both have the same queries."""
+        if self.baseline.is_built_in:
+            baseline = self._by_query(run, POPULARITY)
+        else:
+            baseline = self._by_query(other) if (other := self._baseline_of(run)) else {}
+        if (values := self._by_query(run)).keys() != baseline.keys():
+            return {}
+        return {query: value - baseline[query] for query, value in values.items()}
 
     def difference(self, runs: Sequence[Run]) -> Estimate | None:
-        """Accuracy minus the baseline's, pooled over runs that differ at most in their seed.
+        """The accuracy or ranking measure minus the baseline's, pooled over the runs' seeds.
 
         None for the baseline itself, and where a run has no baseline.
         """
+        runs = [r for r in runs if r.depends_on(self.baseline.key) and not self.baseline.holds(r)]
+        if not runs:
+            return None
+        if self.is_ranking:
+            by_seed = [self._query_differences(run) for run in runs]
+            return estimate_over_queries(by_seed) if all(by_seed) else None
         baselines = [each for each in map(self.baseline_accuracies, runs) if each is not None]
-        if runs[0].method == self.baseline or len(baselines) < len(runs):
+        if len(baselines) < len(runs):
             return None
         differences = np.hstack([self.accuracies(run) for run in runs]) - np.hstack(baselines)
         return estimate(differences, runs[0].results["tasks"])
 
+    @property
+    def validation_metric(self) -> str:
+        """What `in_percent` makes of a validation accuracy."""
+        return "error" if self.metric == "error" else "accuracy"
+
     def in_percent(self, accuracies: Array) -> Array:
-        """Accuracies from 0 to 1, as the report's metric in percent."""
+        """Accuracies or ranking measures from 0 to 1, as the report's metric in percent."""
         return 100 * (1 - accuracies if self.metric == "error" else accuracies)
 
     def in_points(self, difference: float) -> float:
-        """A difference in accuracy, as percentage points of the report's metric."""
+        """The mean of a `difference`, as percentage points of the report's metric."""
         return 100 * (-difference if self.metric == "error" else difference)
+
+
+def _choose_metric(name: str | None, runs: Sequence[Run]) -> str:
+    """The named metric, or the one that the finished runs ask for. One of them must have it."""
+    asked = {run.tuned_measure or run.settings["report.metric"] for run in runs}
+    metric = name or (asked.pop() if len(asked) == 1 else "accuracy")
+    check_choice("--metric", metric, METRICS)
+    present = [each for each in METRICS if any(run.value(each) is not None for run in runs)]
+    if runs and metric not in present:
+        raise InputError(f"no run has {metric}; choose a --metric among {', '.join(present)}")
+    return metric

@@ -1,7 +1,8 @@
 """The report's figures, sized for one column of a paper, as PDF and PNG."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from htl.app.curves import Curves, curves_to_show, is_geometric
+from htl.app.metrics import POPULARITY, VALIDATION
 from htl.app.report.comparison import Array, Comparison
 from htl.app.runs import Run
 
@@ -41,11 +43,14 @@ _AXIS_NAMES = {
     "method.images_per_word": "bridge images per source word K",
     "sample.documents": "documents, at most",
     "sample.bridge_rows": "bridge rows per task, at most",
+    "sample.tags": "tags per bridge row, at most",
     "sample.irrelevant": "share of irrelevant bridge rows",
 }
 """The label of the x axis for a swept key. Any other key is its own label."""
 _MOST_CURVES = len(_STYLE["axes.prop_cycle"])
 """A figure with more curves is not drawn, because two of them would look alike."""
+_PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
+"""The layout of the objective's figure, which has a panel for each loss."""
 
 
 def write_figures(comparison: Comparison, folder: Path) -> list[str]:
@@ -61,33 +66,46 @@ def write_figures(comparison: Comparison, folder: Path) -> list[str]:
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     """Each figure that suits the sweep, with its name."""
-    result, curves_by_key = curves_to_show(comparison.runs)
-    name = result.replace("accuracy", comparison.metric)
+    result, curves_by_key = curves_to_show(comparison.runs, comparison.metric)
+    name = f"validation_{comparison.validation_metric}" if result == VALIDATION else result
     for key, curves in curves_by_key.items():
         if len(curves) <= _MOST_CURVES:
-            yield f"{name}_vs_{key}", _metric_figure(comparison, key, curves, result)
+            yield f"{name}_vs_{key}", _metric_figure(comparison, key, curves, result, name)
             if not comparison.trials and (figure := _difference_figure(comparison, key, curves)):
                 yield f"difference_vs_{key}", figure
-    groups = defaultdict(list)
-    for run in comparison.distinct:
-        groups[run.label([key for key in comparison.keys if key != "seed"])].append(run)
+    groups = comparison.by_seed()
     if (comparison.trials or not curves_by_key) and (figure := _forest_plot(comparison, groups)):
         yield "difference", figure
-    fitted = {k: runs for k, runs in groups.items() if "cmf/objective" in runs[0].results["curves"]}
-    if 0 < len(fitted) <= len(_COLOURS):
-        yield "objective", _objective_figure(fitted)
+    by_loss: dict[str, dict[str, list[Run]]] = defaultdict(dict)
+    for label, runs in groups.items():
+        if "cmf/objective" in runs[0].results["curves"]:
+            by_loss[_losses(runs[0])][label] = runs
+    panels = list(by_loss.values())
+    if 0 < len(panels) <= _MOST_PANELS and max(map(len, panels)) <= len(_COLOURS):
+        yield "objective", _objective_figure(panels)
+
+
+def _losses(run: Run) -> str:
+    """The settings of the run's losses, as text. Objectives are comparable only if they agree."""
+    keys = sorted(key for key in run.settings if "loss" in key.split("."))
+    return str(run.effective_settings(keys))
 
 
 def _canvas(xlabel: str, ylabel: str, height: float = 2.3) -> tuple[Figure, Axes]:
     """An empty figure with a grid. The height is in inches."""
     figure = Figure(figsize=(3.4, height))
-    axes = figure.add_subplot(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    return figure, _panel(figure, xlabel, ylabel)
+
+
+def _panel(figure: Figure, xlabel: str, ylabel: str, *position: int) -> Axes:
+    """Add axes with a grid, at a position as ``add_subplot`` takes it."""
+    axes = figure.add_subplot(*position, xlabel=xlabel, ylabel=ylabel, axisbelow=True)
     axes.grid(color="0.92", linewidth=0.6)
-    return figure, axes
+    return axes
 
 
-def _legend(axes: Axes) -> None:
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+def _legend(axes: Axes, columns: int = 2) -> None:
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns)
 
 
 def _swept_canvas(key: str, ylabel: str, curves: Curves) -> tuple[Figure, Axes]:
@@ -104,28 +122,34 @@ def _swept_canvas(key: str, ylabel: str, curves: Curves) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _metric_figure(comparison: Comparison, key: str, curves: Curves, result: str) -> Figure:
-    """A result, such as ``accuracy``, against a swept key, in the report's metric."""
-    name = result.replace("accuracy", comparison.metric).replace("_", " ")
-    figure, axes = _swept_canvas(key, f"{name} (%)", curves)
+def _metric_figure(
+    comparison: Comparison, key: str, curves: Curves, result: str, name: str
+) -> Figure:
+    """A `Run.value` against a swept key, in the report's metric, which ``name`` describes."""
+    ylabel = name.replace("validation_", "validation ")
+    figure, axes = _swept_canvas(key, f"{ylabel} (%)", curves)
 
-    def means(points: dict[float, list[Run]], name: str) -> Array:
-        values = [np.array([run.results[name] for run in runs], float) for runs in points.values()]
-        return comparison.in_percent(np.array([each.mean() for each in values]))
+    def means(
+        points: dict[float, list[Run]], value: Callable[[Run, str], float | None]
+    ) -> dict[float, float]:
+        values = [np.array([value(r, result) for r in runs], float) for runs in points.values()]
+        percents = comparison.in_percent(np.array([each.mean() for each in values]))
+        return dict(zip(points, percents, strict=True))
 
     for label, points in curves.items():
-        axes.plot(list(points), means(points, result), label=label)
-    # Every run evaluates orig too. That makes one more curve, if it is the same for all curves.
-    orig, *others = (dict(zip(p, means(p, "orig_accuracy"), strict=True)) for p in curves.values())
-    has_orig = any(run.method == "orig" for run in comparison.distinct)
-    if result == "accuracy" and not has_orig and all(other == orig for other in others):
-        axes.plot(list(orig), list(orig.values()), "--", color="0.5", marker="", label="orig")
+        axes.plot(list(points), list(means(points, Run.value).values()), label=label)
+    # Every run measures orig or popularity too. That is one more curve, if all curves agree on it.
+    first, *others = (means(points, Run.built_in_baseline) for points in curves.values())
+    label = POPULARITY if comparison.is_ranking else "orig"
+    is_drawn = any(run.method == label for run in comparison.distinct)
+    if result != VALIDATION and not is_drawn and all(other == first for other in others):
+        axes.plot(list(first), list(first.values()), "--", color="0.5", marker="", label=label)
     _legend(axes)
     return figure
 
 
 def _difference_label(comparison: Comparison) -> str:
-    return f"{comparison.metric} vs {comparison.baseline} (points)"
+    return f"{comparison.metric} vs {comparison.baseline.name} (points)"
 
 
 def _differences(
@@ -165,9 +189,18 @@ def _forest_plot(comparison: Comparison, groups: dict[str, list[Run]]) -> Figure
     return figure
 
 
-def _objective_figure(groups: dict[str, list[Run]]) -> Figure:
+def _objective_figure(panels: list[dict[str, list[Run]]]) -> Figure:
+    """A panel for each loss, with a curve for each of its groups of runs."""
+    columns = min(len(panels), _PANELS_IN_A_ROW)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(3.4 * columns, 2.5 * rows), layout="constrained")
+    for number, groups in enumerate(panels, 1):
+        _draw_objectives(_panel(figure, "iteration", "objective", rows, columns, number), groups)
+    return figure
+
+
+def _draw_objectives(axes: Axes, groups: dict[str, list[Run]]) -> None:
     """The factorization's objective from iteration 1, since a random start's dwarfs the rest."""
-    figure, axes = _canvas("iteration", "objective")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     for label, runs in groups.items():
         curves = [run.results["curves"]["cmf/objective"] for run in runs]
@@ -178,5 +211,4 @@ def _objective_figure(groups: dict[str, list[Run]]) -> Figure:
         (line,) = axes.plot(steps, values.mean(0), label=name, markevery=1 + length // 25)
         band = steps, values.min(0), values.max(0)
         axes.fill_between(*band, color=line.get_color(), alpha=0.2, linewidth=0)
-    _legend(axes)
-    return figure
+    _legend(axes, columns=1)

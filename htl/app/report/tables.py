@@ -1,11 +1,12 @@
 """The report's tables: ``summary.csv``, ``summary.md`` and ``summary.tex``."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from htl.app.markup import latex_needs, latex_table, markdown_table, markdown_text
+from htl.app.metrics import POPULARITY, RANKING_MEASURES
 from htl.app.origins import CODE, DATA
 from htl.app.report.comparison import Array, Comparison
 from htl.app.results import csv_text, task_name, write_text
@@ -41,7 +42,10 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
     rows = [_csv_row(comparison, run) for run in comparison.runs]
     write_text(folder / "summary.csv", csv_text(list(rows[0]), [[*r.values()] for r in rows]))
     sections = [_by_trial(comparison)] if comparison.trials else []
-    sections += [_by_run(comparison), *_by_task(comparison)] if comparison.distinct else []
+    if comparison.distinct and comparison.is_ranking:
+        sections += _by_ranking(comparison)
+    elif comparison.distinct:
+        sections += [_by_run(comparison), *_by_task(comparison)]
     latex = "\n\n".join(latex_table(*section) for section in sections)
     write_text(folder / "summary.tex", f"{latex_needs(latex)}\n\n{latex}\n")
 
@@ -59,7 +63,7 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
 
 
 def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
-    """A run's row of ``summary.csv``. Accuracies are from 0 to 1, whatever the report's metric."""
+    """A run's row of ``summary.csv``. Results are from 0 to 1, and never error rates."""
     gain = comparison.difference([run]) if run.ok else None
     low = high = unit = None
     if gain is not None and gain.margin is not None:
@@ -71,9 +75,13 @@ def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
         results["validation_accuracy"] = run.validation_accuracy
     if comparison.trials:
         results["best"] = run in comparison.trials and run in comparison.distinct
+    for name in RANKING_MEASURES:
+        if any(each.value(name) is not None for each in comparison.runs):
+            results[name] = run.value(name)
     results |= {key: run.results.get(key) for key in ("accuracy", "accuracy_std")}
-    results |= {"baseline": comparison.baseline, "difference": gain and gain.mean}
+    results |= {"baseline": comparison.baseline.name, "difference": gain and gain.mean}
     results |= {"difference_low": low, "difference_high": high, "interval_over": unit}
+    results["difference_in"] = comparison.metric if comparison.is_ranking else "accuracy"
     results |= {"error": run.results.get("error"), "folder": str(run.folder)}
     ignored = [key for key in comparison.keys if is_under(key, run.results.get("ignored", ()))]
     return {**row, **results, "ignored": " ".join(ignored)}
@@ -91,20 +99,32 @@ def _by_trial(comparison: Comparison) -> Section:
         value = comparison.in_percent(np.array(run.validation_accuracy))
         cells = f"{value:.1f}", "best" if run in comparison.distinct else ""
         rows.append([run.method, *(settings.get(key, "") for key in keys), *cells])
+    metric = comparison.validation_metric
     caption = (
-        f"The trials, ranked by {comparison.metric} in percent on the validation classes. "
+        f"The trials, ranked by {metric} in percent on the validation classes. "
         "Only each method's best is reported on the test classes."
     )
-    header = ["method", *short_names(keys).values(), f"validation {comparison.metric}", ""]
+    header = [
+        "method",
+        *short_names(keys).values(),
+        f"validation {metric}",
+        "",
+    ]
     return caption, header, rows
 
 
-def _by_run(comparison: Comparison) -> Section:
-    """A row for each run: its settings, its metric, and its difference from the baseline."""
-    keys = [key for key in comparison.keys if key != "method"]
+def _against_baseline(
+    comparison: Comparison,
+    caption: str,
+    groups: Sequence[Sequence[Run]],
+    keys: Sequence[str],
+    columns: dict[str, Callable[[Sequence[Run]], str]],
+) -> Section:
+    """A row for each group of runs: its settings, the columns, and its paired difference."""
+    keys = [key for key in keys if key != "method"]
     rows, units = [], set()
-    for run in comparison.distinct:
-        settings, gain = run.effective_settings(keys), comparison.difference([run])
+    for runs in groups:
+        settings, gain = runs[0].effective_settings(keys), comparison.difference(runs)
         change = interval = ""
         if gain is not None:
             points = comparison.in_points(gain.mean)
@@ -112,15 +132,53 @@ def _by_run(comparison: Comparison) -> Section:
             if gain.margin is not None:
                 interval = f"{points - 100 * gain.margin:+.1f} to {points + 100 * gain.margin:+.1f}"
                 units.add(gain.unit)
-        value = _mean_and_std(comparison.in_percent(comparison.accuracies(run)))
-        rows.append([run.method, *(settings.get(key, "") for key in keys), value, change, interval])
-    caption = (
-        f"{comparison.metric.capitalize()} in percent, as the mean and standard deviation over "
-        f"episodes, and its difference from {comparison.baseline} on the same episodes."
-    )
-    result_columns = [comparison.metric, f"vs {comparison.baseline}", "95% interval"]
+        cells = *(cell(runs) for cell in columns.values()), change, interval
+        rows.append([runs[0].method, *(settings.get(key, "") for key in keys), *cells])
+    result_columns = [*columns, f"vs {comparison.baseline.name}", "95% interval"]
     header = ["method", *short_names(keys).values(), *result_columns]
     return " ".join([caption, *(COVERAGE[unit] for unit in sorted(units))]), header, rows
+
+
+def _by_run(comparison: Comparison) -> Section:
+    """A row for each run: its accuracy or error, and its difference from the baseline."""
+
+    def cell(runs: Sequence[Run]) -> str:
+        return _mean_and_std(comparison.in_percent(comparison.accuracies(runs[0])))
+
+    caption = (
+        f"{comparison.metric.capitalize()} in percent, as the mean and standard deviation over "
+        f"episodes, and its difference from {comparison.baseline.name} on the same episodes."
+    )
+    groups = [[run] for run in comparison.distinct]
+    return _against_baseline(
+        comparison, caption, groups, comparison.keys, {comparison.metric: cell}
+    )
+
+
+def _by_ranking(comparison: Comparison) -> list[Section]:
+    """A ranking measure with a row for each run; and before it, with any seeds pooled."""
+    metric, keys = comparison.metric, comparison.keys
+
+    def percent(values: Sequence[float | None]) -> str:
+        return "" if None in values else f"{100 * np.array(values).mean():.1f}"
+
+    columns: dict[str, Callable[[Sequence[Run]], str]] = {
+        metric: lambda runs: percent([run.value(metric) for run in runs]),
+        POPULARITY: lambda runs: percent([run.built_in_baseline(metric) for run in runs]),
+    }
+    caption = (
+        f"The measure {metric} in percent, and its difference from {comparison.baseline.name} on "
+        "the same queries."
+    )
+    each_run, pooled = [[run] for run in comparison.distinct], [*comparison.by_seed().values()]
+    sections = [_against_baseline(comparison, caption, each_run, keys, columns)]
+    if len(pooled) < len(each_run):
+        caption += (
+            " Seeds are pooled: a query's difference is its mean over the seeds that have it."
+        )
+        keys = [key for key in keys if key != "seed"]
+        sections.insert(0, _against_baseline(comparison, caption, pooled, keys, columns))
+    return sections
 
 
 def _by_task(comparison: Comparison) -> list[Section]:
@@ -133,13 +191,13 @@ def _by_task(comparison: Comparison) -> list[Section]:
     baseline, shown = comparison.baseline_accuracies(last), list(range(len(tasks)))
     caption = f"{comparison.metric.capitalize()} in percent by task, with its spread over repeats."
     if len(tasks) > _MOST_TASKS:
-        if baseline is None or last.method == comparison.baseline:
+        if baseline is None or comparison.difference([last]) is None:
             return []
         order = np.argsort((baseline - comparison.accuracies(last)).mean(1), kind="stable").tolist()
         shown = order[:_BEST] + order[-_WORST:]
         caption += (
             f" These are the {_BEST} tasks where {last.label(comparison.keys)} gains most over "
-            f"{comparison.baseline}, and the {_WORST} where it gains least, of {len(tasks)}."
+            f"{comparison.baseline.name}, and the {_WORST} where it gains least, of {len(tasks)}."
         )
     percents = [comparison.in_percent(accuracies) for accuracies in columns.values()]
     rows = [[task_name(tasks[t]), *(_mean_and_std(each[t]) for each in percents)] for t in shown]

@@ -14,15 +14,16 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from htl.app.components import base_config
-from htl.app.curves import curves_to_show, is_geometric
+from htl.app.curves import Curves, curves_to_show, is_geometric
 from htl.app.folder import EVENTS
 from htl.app.markup import markdown_table, markdown_text
+from htl.app.metrics import HOLDOUT_MEASURES, RANKING_MEASURES
 from htl.app.origins import told_apart
 from htl.app.runs import Run, flatten, is_number, is_under
 from htl.data.images import Photo, load_squares
 
 _METRICS = ("validation_accuracy", "accuracy", "accuracy_std", "orig_accuracy", "gain")
-"""The metric columns of the HParams tab."""
+"""The metric columns of the HParams tab, before the ranking measures."""
 _THUMBNAIL_SIZE = 64
 """The side of a thumbnail in pixels."""
 _CURVE_SUFFIX = ".htl"
@@ -49,6 +50,7 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
     baseline = results["orig_accuracy"]
     values = results | {"gain": None if baseline is None else results["accuracy"] - baseline}
     metrics = {f"result/{name}": values[name] for name in _METRICS}
+    metrics |= {f"result/{name}": run.value(name) for name in RANKING_MEASURES}
     experiment, *session = hparams(row, metrics)
     _show_first(experiment.value[0].metadata.plugin_data, results["swept"] or ["method"])
     for summary in (experiment, *session):
@@ -111,15 +113,22 @@ def _is_own_curve(file: Path) -> bool:
 
 
 def write_sweep_curves(folder: Path, runs: Sequence[Run]) -> None:
-    """Write the accuracy against each swept number, with each curve as one TensorBoard run."""
+    """Write each metric against each swept number, with each curve as one TensorBoard run."""
     for file in filter(_is_own_curve, folder.glob(f"*/{EVENTS}")):
         file.unlink()  # or TensorBoard would merge it with the new ones
-    metric, curves_by_key = curves_to_show(told_apart(runs))
-    for key, curves in curves_by_key.items():
-        suffix, steps = _integer_steps({value for points in curves.values() for value in points})
-        for label, points in curves.items():
-            name = re.sub(r"[^\w.,=+-]+", "_", label.replace(", ", ","))[-200:]
-            with SummaryWriter(str(folder / name), filename_suffix=_CURVE_SUFFIX) as writer:
-                for value, seed_runs in points.items():
-                    accuracy = fmean(run.results[metric] for run in seed_runs)
-                    writer.add_scalar(f"{metric}_vs/{key}{suffix}", accuracy, steps[value])
+    runs, is_study = told_apart(runs), any(run.tuned_measure for run in runs)
+    metrics = HOLDOUT_MEASURES if is_study else ("accuracy", *RANKING_MEASURES)
+    for result, curves_by_key in dict(curves_to_show(runs, name) for name in metrics).items():
+        for key, curves in curves_by_key.items():
+            _write_curves(folder, result, key, curves)
+
+
+def _write_curves(folder: Path, result: str, key: str, curves: Curves) -> None:
+    """Write one result's curves along one swept key."""
+    suffix, steps = _integer_steps({value for points in curves.values() for value in points})
+    for label, points in curves.items():
+        name = re.sub(r"[^\w.,=+-]+", "_", label.replace(", ", ","))[-200:]
+        with SummaryWriter(str(folder / name), filename_suffix=_CURVE_SUFFIX) as writer:
+            for value, seed_runs in points.items():
+                mean = fmean(run.value(result) or 0 for run in seed_runs)
+                writer.add_scalar(f"{result}_vs/{key}{suffix}", mean, steps[value])

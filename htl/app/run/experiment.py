@@ -4,7 +4,9 @@ import csv
 import gzip
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,13 @@ from htl.app import console
 from htl.app.components import Components
 from htl.app.results import EPISODES, PREDICTIONS, csv_text, escape_formula, task_name, write_text
 from htl.app.run.loading import load_problem
+from htl.app.run.ranking import run_ranking
 from htl.app.run.recorder import Recorder
 from htl.data import Records
-from htl.evaluation import Episodes, Evaluation, evaluate
+from htl.evaluation import Episodes, Evaluation, Holdout, Protocol, evaluate, hold_out
+from htl.evaluation.ranking import ranking_curves
 from htl.features.build import build_problem, target_alone
+from htl.methods.base import sharing_fits
 from htl.problem import Problem
 from htl.runtime.distributed import ranks
 from htl.runtime.errors import InputError
@@ -29,33 +34,39 @@ def run_experiment(
     """Evaluate the method called ``name`` and ``orig``, on the recorder's device and in its folder.
 
     Returns:
-        The accuracies, diagnostics, tasks and curves for ``results.json``.
+        The accuracies, rankings, diagnostics, tasks and curves for ``results.json``.
     """
-    method, protocol, log = components.method, components.protocol, components.log
+    method, log = components.method, components.log
+    protocol = replace(components.protocol, holdout=0.0)  # it is hidden once, for the whole run
     validation = protocol.validation(records.classes)
     if log.predictions and ranks() > 1:
         raise InputError("log.predictions needs a single process; run without torchrun")
     with recorder.stage("features"):
         full_problem, labels = load_problem(records, components, recorder)
-        problem = components.control(full_problem, protocol.seed).sampled(components.sample)
+        problem, holdout = _visible_problem(components, full_problem, recorder)
 
-    path = recorder.folder / PREDICTIONS
-    with prediction_writer(path, records) if log.predictions else nullcontext() as write:
-        by_iteration = log.accuracy_by_iteration
-        result = evaluate(
-            method, problem, labels, protocol, by_iteration=by_iteration, on_predictions=write
-        )
-    evaluations = {name: result}
-    # Another monitor keeps the next two evaluations out of the method's diagnostics and curves.
-    if name != "orig" and protocol.has_labels:
-        with recorder.stage("orig"), console.ProgressBars().listening():
-            key = repr(components.baseline), repr(protocol)
-            evaluate_orig = partial(_baseline, components, records, full_problem, labels)
-            evaluations["orig"] = full_problem.derived(key, evaluate_orig)
-    validation_accuracy = None
-    if validation is not None:
-        with recorder.stage("validation"), console.ProgressBars().listening():
-            validation_accuracy = evaluate(method, problem, labels, validation).accuracy
+    path, validation_accuracy, ranking = recorder.folder / PREDICTIONS, None, None
+    with sharing_fits(), ranking_curves(holdout) if holdout else nullcontext():
+        with prediction_writer(path, records) if log.predictions else nullcontext() as write:
+            by_iteration = log.accuracy_by_iteration
+            result = evaluate(
+                method, problem, labels, protocol, by_iteration=by_iteration, on_predictions=write
+            )
+        evaluations = {name: result}
+        # Another monitor keeps what follows out of the method's diagnostics and curves.
+        with console.ProgressBars().listening():
+            if name != "orig" and protocol.has_labels:
+                with recorder.stage("orig"):
+                    key = repr(components.baseline), repr(protocol)
+                    orig = partial(_baseline, components, records, full_problem, labels, protocol)
+                    evaluations["orig"] = full_problem.derived(key, orig)
+            if validation is not None:
+                with recorder.stage("validation"):
+                    validation_accuracy = evaluate(method, problem, labels, validation).accuracy
+            if holdout or components.retrieves:
+                with recorder.stage("ranking"):
+                    folder = recorder.folder
+                    ranking = run_ranking(components, records, problem, labels, holdout, folder)
 
     baseline, diagnostics = evaluations.get("orig"), recorder.diagnostics()
     _write_episodes(recorder.folder, result, baseline)
@@ -64,11 +75,14 @@ def run_experiment(
     )
     print(*console.describe_diagnostics(diagnostics), "", table, sep="\n")
     print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
+    if ranking is not None:
+        print(console.ranking_table(name, ranking), end="\n\n")
     return {
         "accuracy": result.accuracy,
         "accuracy_std": result.accuracy_std,
         "orig_accuracy": baseline and baseline.accuracy,
         "validation_accuracy": validation_accuracy,
+        "ranking": ranking,
         "diagnostics": diagnostics,
         "fitted_on_test_instances": recorder.fitted_on_test,
         "repeats": protocol.repeats,
@@ -77,13 +91,33 @@ def run_experiment(
     }
 
 
+def _visible_problem(
+    components: Components, problem: Problem, recorder: Recorder
+) -> tuple[Problem, Holdout | None]:
+    """The method's problem after the holdout, the control and the sample; and the holdout."""
+    seed = components.protocol.seed
+
+    def change(problem: Problem) -> Problem:
+        return components.control(problem, seed).sampled(components.sample)
+
+    if not components.holdout:
+        return change(problem), None
+    holdout = hold_out(problem, components.holdout, seed, change)
+    recorder.bridge = list(compress(recorder.bridge, (~holdout.is_hidden).tolist()))
+    return holdout.visible, holdout
+
+
 def _baseline(
-    components: Components, records: Records[Any], problem: Problem, labels: Tensor
+    components: Components,
+    records: Records[Any],
+    problem: Problem,
+    labels: Tensor,
+    protocol: Protocol,
 ) -> Evaluation:
     """Evaluate ``orig`` on the features that it has in a run of its own."""
     if alone := target_alone(records):
         problem, _ = build_problem(alone, device=problem.device, **components.feature_options)
-    return evaluate(components.baseline, problem, labels, components.protocol)
+    return evaluate(components.baseline, problem, labels, protocol)
 
 
 def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | None) -> None:

@@ -20,8 +20,17 @@ from htl.app.components import build_components, resolve
 from htl.app.folder import RunFolder, quiet_event_writers
 from htl.app.launch import override_values, plain_key
 from htl.app.markup import one_line
+from htl.app.metrics import sweeper_objective
 from htl.app.provenance import run_key, versions
-from htl.app.results import CHECKPOINTS, EPISODES, PREDICTIONS, TRACEBACK, write_results, write_text
+from htl.app.results import (
+    CHECKPOINTS,
+    EPISODES,
+    PREDICTIONS,
+    QUERIES,
+    TRACEBACK,
+    write_results,
+    write_text,
+)
 from htl.app.run import board
 from htl.app.run.experiment import run_experiment
 from htl.app.run.recorder import Recorder
@@ -72,13 +81,14 @@ class Job:
         }
 
     def run(self) -> float | None:
-        """Run the job. Returns the validation accuracy, so no sweeper can tune on test accuracy."""
+        """Run the job. Returns the value of `sweeper_objective`, so never a test result."""
         quiet_event_writers()
         with ExitStack() as stack:
             try:
                 stack.enter_context(self.files.locked())
                 with self.recorder.listening():
                     self._evaluate()
+                value = self._objective_value()
             except Exception as error:
                 return self._fail(error)
             finally:
@@ -86,7 +96,16 @@ class Job:
                     self.recorder.close()
         if not self.in_sweep:
             print(f"Results: {self.folder}\nCurves:  {tensorboard_command(self.folder)}")
-        return self.results["validation_accuracy"]
+        return value
+
+    def _objective_value(self) -> float | None:
+        """The finished run's result that the sweeper optimises; None without such a sweeper."""
+        if (name := self.results["objective"]) is None:
+            return None
+        if (value := Run(self.folder, self.results).value(name)) is None:
+            cause = f"the sweeper optimises {name}, which method={self.results['method']}"
+            raise InputError(f"{cause} does not give on this data; see report.metric")
+        return value
 
     def _evaluate(self) -> None:
         """Check the settings, read the data, run the experiment and save its results."""
@@ -94,8 +113,12 @@ class Job:
         results["config"] = settings = resolve(self.config)
         results["code"] = code_digests(settings)  # read before it is imported, so never newer
         components = build_components(self.config)
+        results["objective"] = (
+            sweeper_objective(HydraConfig.get(), settings) if self.in_sweep else None
+        )
         distributed.join()
         outputs = [EPISODES, PREDICTIONS] if components.log.predictions else [EPISODES]
+        outputs += [QUERIES] if components.holdout or components.retrieves else []
         distributed.from_first(lambda: self.files.check(outputs))
         has_ranks = distributed.ranks() > 1
         number = int(os.environ["LOCAL_RANK"]) if has_ranks else results["job"]
@@ -116,7 +139,8 @@ class Job:
         earlier = distributed.from_first(self.files.finished) if self.in_sweep else {}
         if earlier.get("key") == key:
             print("Finished before, with the same config, data and code.\n")
-            self.results = earlier | {name: results[name] for name in ("job", "swept", "overrides")}
+            of_sweep = "job", "swept", "overrides", "objective"
+            self.results = earlier | {name: results[name] for name in of_sweep}
             write_results(self.folder, self.results)
             self.files.remove(TRACEBACK)
             return
@@ -166,7 +190,7 @@ class Job:
         self.files.check([])
         if not self.files.finished():
             if self.started:
-                self.files.remove(EPISODES, PREDICTIONS)  # they may be incomplete
+                self.files.remove(EPISODES, PREDICTIONS, QUERIES)  # they may be incomplete
             else:
                 self.files.clear()
             self._save(status="failed", error=cause)
