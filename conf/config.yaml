@@ -5,7 +5,7 @@ defaults:
   - data: toy
   - dissimilarity: ncos
   - loss: squared
-  - solver: cg
+  - solver: auto
   - control: none
   - loss@G.loss: null
   - loss@F.loss: null
@@ -22,7 +22,7 @@ method:
   svm_cost: 10.0        # LibSVM's C
   rank: 20              # htlic, pca, cca, aplsa: g
   tradeoff: 0.85        # htlic: lambda, the weight of G against F
-  penalty: 1.0          # htlic: gamma
+  penalty: null         # htlic: gamma; null is 1, and htlic_plus chooses it on hidden rows
   start: spectral       # htlic: spectral or random
   max_iterations: 100   # htlic
   tolerance: null       # htlic: the relative decrease to stop at; 1e-5 if squared, else 1e-4
@@ -37,8 +37,10 @@ method:
   folds: 5              # lowerbound
 
 # HTLIC's relations and factors. A null takes the value of loss, method.tradeoff or method.penalty.
-G: {loss: null, zeros: 1.0, weight: null}  # visual words by tags; G.loss=poisson
-F: {loss: null, zeros: 1.0, weight: null}  # documents by tags; F.zeros=0 makes its zeros missing
+# G has visual words by tags, and F documents by tags. F.zeros=0 makes its zeros missing values.
+# A null bias is the method's own: htlic_plus has column biases, and htlic has none.
+G: {loss: null, zeros: 1.0, weight: null, row_bias: null, column_bias: null}  # G.loss=poisson
+F: {loss: null, zeros: 1.0, weight: null, row_bias: null, column_bias: null}
 U: {regularizer: null, nonnegative: false, penalty: null}
 V: {regularizer: null, nonnegative: false, penalty: null}  # V.regularizer=laplacian
 W: {regularizer: null, nonnegative: false, penalty: null}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from htl.factorization import ConjugateGradient, Factorization, Proximal, Relation
-from htl.factorization.losses import declared_shortcut
+from htl.factorization.shortcuts import declared_shortcut
 from htl.factorization.starts import random_start
 from htl.problem import Bridge, Problem, Source
 from htl.runtime.devices import uniform

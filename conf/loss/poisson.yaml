@@ -1,2 +1,2 @@
 _target_: htl.factorization.Poisson
-link: log  # or identity, which needs solver=prox
+link: log  # or identity

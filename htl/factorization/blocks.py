@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from htl.factorization.operators import Operator
 from htl.factorization.regularizers import FactorOptions
 from htl.sparse import reciprocal
 from htl.sparse.linalg import cross_moment
@@ -20,10 +19,9 @@ from htl.sparse.linalg import cross_moment
 class Factor(nn.Module):
     """A factor (tasks, rows, rank). Solvers set its value, so autograd does not track it."""
 
-    def __init__(self, shape: tuple[int, int, int], like: Operator) -> None:
+    def __init__(self, value: Tensor) -> None:
         super().__init__()
-        zeros = torch.zeros(shape, dtype=like.dtype, device=like.device)
-        self.value = nn.Parameter(zeros, requires_grad=False)
+        self.value = nn.Parameter(value, requires_grad=False)
 
     def entries(self) -> Tensor:
         """The factor's entries. A subclass may store `value` in other coordinates."""
@@ -46,6 +44,11 @@ class Factor(nn.Module):
 
     def assign(self, value: Tensor) -> None:
         self.value.copy_(value)
+
+
+def joined(parts: Sequence[Factor]) -> Tensor:
+    """The values of a factor and its biases side by side, (tasks, rows, K)."""
+    return torch.cat([part.value for part in parts], 2) if parts[1:] else parts[0].value.detach()
 
 
 def differentiate(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,8 +120,8 @@ class Block(ABC):
     is_costly: bool
     """Whether the work of a step grows with the data."""
 
-    def __init__(self, name: str, factor: Factor) -> None:
-        self.name, self.factor = name, factor
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.memory: dict[str, Any] = {}
         """Kept from one update of this factor to the next, and in checkpoints."""
 
@@ -148,19 +151,22 @@ class Block(ABC):
         return x
 
     @abstractmethod
-    def commit(self, x: Tensor, tasks: Tensor, gradient: Tensor | None) -> None:
-        """Move the factor to the solver's point ``x``, for the tasks of a mask (tasks,)."""
+    def commit(self, x: Tensor, shares: Tensor, gradient: Tensor | None) -> None:
+        """Move each task's factor by its share (tasks,) of the way to the solver's point ``x``."""
 
 
 class GeneralBlock(Block):
-    """The subproblem under any loss. The solver's variable is the factor's entries.
+    """The subproblem under any loss. The solver's variable is the factor's entries and biases.
 
     The preconditioner estimates each row's Hessian as that of the squared loss, times a scalar for
     the row. A secant over the last update gives that scalar, which under a logistic or Poisson
     loss differs a thousandfold between a rare and a common tag.
 
     Args:
-        hessian: (tasks, rank, rank), half the Hessian that the squared loss would have.
+        parts: The factor, and then its biases. The variable has their K columns side by side.
+        hessian: (tasks, K, K), half the Hessian that the squared loss would have.
+        feature_norms: (tasks or 1, rows, 1), if the rows weight features: their squared norms,
+            which multiply that Hessian. Such rows are coupled, so they share one secant.
     """
 
     is_costly = True
@@ -168,14 +174,16 @@ class GeneralBlock(Block):
     def __init__(
         self,
         name: str,
-        factor: Factor,
+        parts: Sequence[Factor],
         options: FactorOptions,
         hessian: Tensor,
         objective: Term,
-        nonsmooth: Term,
+        nonsmooth: Term = Block.nonsmooth,
+        feature_norms: Tensor | None = None,
     ) -> None:
-        super().__init__(name, factor)
-        self.options, self.hessian, self.start = options, hessian, factor.value.detach()
+        super().__init__(name)
+        self.parts, self.start = parts, joined(parts)
+        self.options, self.hessian, self.feature_norms = options, hessian, feature_norms
         self.objective, self.nonsmooth = objective, nonsmooth
         self._proximal: list[Any] = [m for m in options.regularizers if hasattr(m, "prox")]
 
@@ -188,6 +196,7 @@ class GeneralBlock(Block):
         """Inverse curvatures (tasks, rows or 1, rank), from the squared loss's (tasks, rank)."""
         floored = curvatures.maximum(1e-5 * curvatures.amax(1, keepdim=True))
         by_row = self.memory.get("curvature", floored.new_ones(())).to(floored)
+        by_row = by_row if self.feature_norms is None else by_row * self.feature_norms
         return reciprocal(2 * (by_row * floored[:, None, :] + self.options.penalty))
 
     def precondition(self, gradient: Tensor) -> Tensor:
@@ -199,23 +208,35 @@ class GeneralBlock(Block):
         is_entrywise = all(getattr(module, "entrywise", False) for module in self._proximal)
         return scales if is_entrywise else scales.amin((1, 2), keepdim=True)
 
+    def _on_entries(self, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply a function to the factor's columns of the variable. Biases are not constrained."""
+        rank = self.parts[0].value.shape[2]
+        return torch.cat([function(x[..., :rank]), x[..., rank:]], 2)
+
     def project(self, x: Tensor) -> Tensor:
-        return x.clamp_min(0) if self.options.nonnegative else x
+        return self._on_entries(x, torch.relu) if self.options.nonnegative else x
 
     def prox(self, x: Tensor, step: Tensor) -> Tensor:
+        step = step[..., : self.parts[0].value.shape[2]]
         for module in self._proximal:
-            x = module.prox(self.project(x), step)
+            x = self._on_entries(self.project(x), lambda y, m=module: m.prox(y, step))  # type: ignore[misc]
         return self.project(x)
 
-    def commit(self, x: Tensor, tasks: Tensor, gradient: Tensor | None) -> None:
-        x = torch.where(tasks[:, None, None], x, self.start)
+    def commit(self, x: Tensor, shares: Tensor, gradient: Tensor | None) -> None:
+        shares = shares[:, None, None].to(x.dtype)
+        x = torch.where(shares > 0, x, self.start)
         if gradient is not None:
-            move = x - self.start
-            secant = ((gradient - self.at_start[1]) / 2 - self.options.penalty * move) * move
-            if_squared = ((move @ self.hessian.to(move.dtype)) * move).sum(2, keepdim=True)
-            ratio = (secant.sum(2, keepdim=True) / if_squared).clamp(1e-4, 1e4)
-            before = self.memory.get("curvature", ratio.new_ones(())).to(ratio)
-            # Where a loss is flat or concave, the estimate may only fall gradually.
-            limited = ratio.maximum(before / 10)
-            self.memory["curvature"] = torch.where(if_squared > 0, limited, before)
-        self.factor.assign(x)
+            self._learn_curvature(x - self.start, gradient - self.at_start[1])
+        moved = self.start.lerp(x, shares).split([part.value.shape[2] for part in self.parts], 2)
+        for part, value in zip(self.parts, moved, strict=True):
+            part.assign(value)
+
+    def _learn_curvature(self, move: Tensor, gradient_change: Tensor) -> None:
+        secant = ((gradient_change / 2 - self.options.penalty * move) * move).sum(2, keepdim=True)
+        if_squared = ((move @ self.hessian.to(move.dtype)) * move).sum(2, keepdim=True)
+        if self.feature_norms is not None:
+            secant, if_squared = secant.sum(1, True), (if_squared * self.feature_norms).sum(1, True)
+        ratio = (secant / if_squared).clamp(1e-4, 1e4)
+        before = self.memory.get("curvature", ratio.new_ones(())).to(ratio)
+        # Where a loss is flat or concave, the estimate may only fall gradually.
+        self.memory["curvature"] = torch.where(if_squared > 0, ratio.maximum(before / 10), before)

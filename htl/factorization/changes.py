@@ -21,7 +21,8 @@ def _given(changes: Changes, name: str, keys: Collection[str]) -> dict[str, Any]
 
 def changed_relation(relation: Relation, changes: Changes) -> Relation:
     """The relation with the settings that ``changes`` has under its name."""
-    given = _given(changes, relation.name, ("data", "rows", "columns", "weight", "loss", "zeros"))
+    keys = "data rows columns weight loss zeros row_bias column_bias".split()
+    given = _given(changes, relation.name, keys)
     try:
         return relation.replace(matrix=str(given.pop("data", relation.data)), **given)
     except SettingError as error:  # the message has the whole key, so no caller may prefix it

@@ -1,11 +1,12 @@
 """Telling a fit that has run off from one that has converged, while its numbers are finite."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+import torch
 from torch import Tensor
 
-from htl.factorization.entrywise import RelationLoss
+from htl.factorization.blocks import Factor
 from htl.factorization.objective import Factorization
 from htl.factorization.relations import Relation
 from htl.runtime.errors import InputError
@@ -57,18 +58,12 @@ def _is_unbounded(model: Factorization, relation: Relation, value: Tensor) -> bo
     names = relation.rows, relation.columns
 
     def objective(scale: float) -> Tensor:
-        def entries(name: str) -> Tensor:
-            return model.entries(name) * (scale if name in names and name in model.updated else 1)
+        def growth(name: str) -> float:
+            return scale if name in names and name in model.updated else 1
 
-        rows, columns = map(entries, names)
-        total = relation.weight * RelationLoss(relation, relation.operator.entries, True, columns)(
-            rows
-        )
-        for name in set(names) & set(model.updated):
-            total += model.options[name].penalty * entries(name).double().square().sum((1, 2))
-        return sum(
-            (each.value(entries) for each in model.regularizers if each.factor in names), total
-        )
+        rows, columns = (model.side_values(relation, name) * growth(name) for name in names)
+        loss = model.product_loss(relation, True, Factor(columns))(rows)
+        return relation.weight * loss + _penalties(model, names, growth)
 
     return _falls_without_bound(objective, value)
 
@@ -85,13 +80,21 @@ def _outruns_penalties(model: Factorization, name: str, value: Tensor) -> bool:
         return False
 
     def objective(scale: float) -> Tensor:
-        def entries(each: str) -> Tensor:
-            return model.entries(each) * scale ** ((each == name) - (each in partners))
-
-        total = model.options[name].penalty * entries(name).double().square().sum((1, 2))
-        return sum((each.value(entries) for each in model.regularizers), total)
+        return _penalties(model, [name], lambda n: scale ** ((n == name) - (n in partners)))
 
     return _falls_without_bound(objective, value)
+
+
+def _penalties(
+    model: Factorization, names: Sequence[str], growth: Callable[[str], float]
+) -> Tensor:
+    """These factors' L2 penalties and all regularizers, with each factor scaled by its growth."""
+
+    def entries(name: str) -> Tensor:
+        return model.entries(name) * growth(name)
+
+    terms = [model.options[n].penalty * entries(n).double().square().sum((1, 2)) for n in names]
+    return sum((each.value(entries) for each in model.regularizers), torch.stack(terms).sum(0))
 
 
 def _falls_without_bound(objective: Callable[[float], Tensor], value: Tensor) -> bool:

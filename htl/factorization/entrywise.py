@@ -1,17 +1,18 @@
-"""Any loss summed over a relation's matrix, in blocks, so that no residual is held whole."""
+"""An entrywise loss summed over a relation's matrix, in blocks, so that no residual is whole."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from htl.factorization.blocks import Term, WeightedSum, differentiate
-from htl.factorization.losses import Shortcut, product_blocks
 from htl.factorization.relations import Relation
+from htl.factorization.shortcuts import Shortcut, product_blocks
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, dense_rows, take
@@ -31,6 +32,18 @@ def entry_losses(loss: nn.Module, prediction: Tensor, target: Tensor) -> Tensor:
     return values
 
 
+def weighted_total(
+    losses_of: Callable[[Tensor], Tensor], prediction: Tensor, target: Tensor, zeros: float
+) -> Tensor:
+    """The loss summed over the last two dimensions, with the weight ``zeros`` on zero targets."""
+    if not zeros:  # a missing entry must not count, even where its loss is not finite
+        prediction = torch.where(target == 0, prediction.detach(), prediction)
+    losses = losses_of(prediction)
+    if zeros != 1:
+        losses = torch.where(target == 0, zeros * losses if zeros else 0, losses)
+    return losses.sum(-1).sum(-1, dtype=torch.float64)
+
+
 @dataclass
 class RelationLoss(Term):
     """A relation's unweighted loss as a function of one of its factors.
@@ -47,6 +60,8 @@ class RelationLoss(Term):
     of_rows: bool
     other: Tensor
 
+    visits_every_entry: ClassVar[bool] = False
+
     def __call__(self, x: Tensor) -> Tensor:
         return self._evaluate(x, None)
 
@@ -58,7 +73,8 @@ class RelationLoss(Term):
         """The value. If a tensor is given for the gradient, that is added to it."""
         value, matrix = x.new_zeros(len(x), dtype=torch.float64), self.matrix
         shortcut, zeros = self.relation.sum_at_zero, self.relation.zeros
-        if isinstance(matrix, Sparse) and len(matrix.shape) == 2 and (shortcut or not zeros):
+        may_skip_zeros = (shortcut or not zeros) and not self.visits_every_entry
+        if isinstance(matrix, Sparse) and len(matrix.shape) == 2 and may_skip_zeros:
             self._add_stored_entries(matrix if self.of_rows else matrix.mT, x, value, gradient)
             pieces = self._pieces_at_zero(shortcut, len(x)) if shortcut and zeros else iter(())
         else:
@@ -83,13 +99,8 @@ class RelationLoss(Term):
         loss, zeros = self.relation.loss, self.relation.zeros
 
         def total(target: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-            prediction = rows @ columns.mT
-            if not zeros:  # a missing entry must not count, even where its loss is not finite
-                prediction = torch.where(target == 0, prediction.detach(), prediction)
-            losses = entry_losses(loss, prediction, target)
-            if zeros != 1:
-                losses = torch.where(target == 0, zeros * losses if zeros else 0, losses)
-            return losses.sum(2).sum(1, dtype=torch.float64)
+            losses = partial(entry_losses, loss, target=target)
+            return weighted_total(losses, rows @ columns.mT, target, zeros)
 
         height, width = self.matrix.shape[-2:]
         budget = block_budget(self.other.device) // 2

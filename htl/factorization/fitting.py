@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torch import Tensor
 
+from htl.factorization.descent import descent_start, start_biases
 from htl.factorization.objective import Factorization
 from htl.factorization.regularizers import FactorOptions
 from htl.factorization.relations import Relation
-from htl.factorization.solvers import ConjugateGradient, Solver
+from htl.factorization.solvers import Automatic, Solver
 from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start
-from htl.runtime.errors import InputError, check_choice, listing
+from htl.runtime.errors import InputError, check_choice
 from htl.runtime.tuning import quick_imports
 from htl.sparse import Matrix
 
@@ -36,11 +37,11 @@ def make_cmf(
         relations: The matrices to factorize. Those that name the same factor share it.
         rank: The number of columns of every factor.
         factors: Options by a factor's name, in the order in which the factors are updated.
-        solver: By default `ConjugateGradient`.
+        solver: By default `Automatic`.
         start: ``spectral`` applies where the relations share only their columns' factor. Other
             factorizations start at ``random``.
         tolerance: The relative decrease of the objective at which a task stops; see `CMF`.
-        seed: For the random start.
+        seed: For the random start, and for a random loss.
 
     Returns:
         The module. ``module.model.entries(name)`` is a factor, (tasks, rows, rank).
@@ -55,13 +56,16 @@ def make_cmf(
         from htl.factorization.module import CMF  # Lightning takes seconds to import
 
     check_choice("start", start, get_args(Start))
-    solver = solver or ConjugateGradient()
-    model = Factorization(relations, rank, factors, reduced=solver.reduces)
+    solver = solver or Automatic()
+    model = Factorization(relations, rank, factors, solver.reduces, seed)
     module = CMF(model, solver, tolerance)
-    if start == "spectral" and is_star(model):
+    start_biases(model)
+    if start == "random" or not is_star(model):
+        random_start(model, seed)
+    elif all(relation.is_product for relation in relations):
         spectral_start(model)
     else:
-        random_start(model, seed)
+        descent_start(model)
     adapt_start(model)
     return module
 
@@ -86,13 +90,17 @@ def fold_in(fitted: "CMF", relation: str, matrix: Matrix, max_iterations: int = 
     """
     from htl.factorization.training import train
 
-    model, by_name = fitted.model, {each.name: each for each in fitted.model.relations}
-    if relation not in by_name:
-        raise InputError(f"there is no relation {relation!r}, only {listing(by_name)}")
-    new = by_name[relation].replace(matrix=matrix)
+    model, old = fitted.model, fitted.model.relation(relation)
+    if old.features:
+        raise InputError(f"the relation {relation} has row features; give new ones to predict")
+    has_bias = old.column_bias is not False
+    new = old.replace(matrix=matrix, column_bias=has_bias and model.column_bias(relation))
     read = {new.columns}.union(*(r.reads for r in model.regularizers if r.factor == new.rows))
     factors = {name: FactorOptions(fixed=model.entries(name)) for name in sorted(read)}
     factors[new.rows] = model.options[new.rows]
-    module = make_cmf([new], model.rank, factors, solver=fitted.solver, tolerance=fitted.tolerance)
+    settings: Any = {"solver": fitted.solver, "tolerance": fitted.tolerance, "seed": model.seed}
+    module = make_cmf([new], model.rank, factors, **settings)
+    module.model.parameters_of[new].assign(model.parameters_of[old].value)
+    module.model.blocks = module.model.updated
     train(module, max_iterations)
     return module.model.entries(new.rows)

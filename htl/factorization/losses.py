@@ -1,32 +1,36 @@
-"""Losses: modules whose ``forward(prediction, target)`` returns the loss entry by entry.
+"""Losses: modules with a ``forward(prediction, target)``, whose arguments have one shape.
 
-Both arguments have one shape, and so has the result. That is all that a loss needs. It may add:
+It returns the loss entry by entry, in that shape. Or it returns one value for each row, and then
+always gets whole rows, as (rows, columns); `htl.factorization.row_losses` has such losses. Either
+kind may draw from torch's random generator, and its parameters are trained. That is all that a loss
+needs. It may add:
 
 - ``check_targets(values)``, which raises `ValueError` for target values that it cannot fit.
 - ``nonnegative = True``, which keeps both of its factors non-negative.
+- ``batch_rows``, the most rows that a loss over rows is given together.
 - ``sum_at_zero(rows, columns)``, a shortcut. For factors (tasks, n, rank) and (tasks, h, rank) it
   returns each task's sum of ``forward(rows @ columns.mT, 0)``, (tasks,). ``forward`` is then
-  evaluated only at a sparse matrix's stored entries.
+  evaluated only at a sparse matrix's stored entries. A fit finds this shortcut by itself where
+  ``forward`` is a quadratic at the target 0.
 
 ``forward`` defines the loss. A fit uses a shortcut only after checking it against ``forward``.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.runtime.devices import block_budget, spans, uniform
+from htl.factorization.shortcuts import (
+    Derivative,
+    sum_of_products,
+    sum_of_squares,
+    sum_over_products,
+)
 from htl.runtime.errors import InputError, check_choice, check_number
-from htl.runtime.monitor import monitor
 
 Link = Literal["log", "identity"]
-Shortcut = Callable[[Tensor, Tensor], Tensor]
-Derivative = Callable[[], Tensor]
-Entrywise = Callable[[Tensor], tuple[Tensor, Derivative]]
-"""Maps predictions, which it may overwrite, to its values and a function for its derivative."""
 
 
 class Squared(nn.Module):
@@ -44,13 +48,35 @@ class Squared(nn.Module):
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return (prediction - target).square()
 
-    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return _sum_of_squares(rows, columns)
+
+class CountLoss(nn.Module):
+    """A loss that refuses negative targets."""
+
+    def check_targets(self, values: Tensor) -> None:
+        if (least := float(values.min())) < 0:
+            raise InputError(f"it needs values of at least 0, and the least is {least:.3g}")
 
 
-def _sum_of_squares(rows: Tensor, columns: Tensor) -> Tensor:
-    """``|rows @ columns.mT|^2`` for each task, from the factors' Gram matrices."""
-    return ((rows.mT @ rows).double() * (columns.mT @ columns)).sum((1, 2))
+class Weighted(CountLoss):
+    """The loss of implicit ALS (Hu et al. 2008): the squared error, weighted by a confidence.
+
+    The prediction estimates whether the target is positive. Its weight is 1 + alpha * target.
+
+    Args:
+        alpha: The confidence that each unit of the target adds.
+
+    Example:
+        >>> Weighted(alpha=4)(torch.tensor([0.5, 0.5]), torch.tensor([0.0, 2.0])).tolist()
+        [0.25, 2.25]
+    """
+
+    def __init__(self, alpha: float = 4.0) -> None:
+        super().__init__()
+        check_number("alpha", alpha, 0)
+        self.alpha = alpha
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return (1 + self.alpha * target) * (prediction - target.sign()).square()
 
 
 class Huber(nn.Module):
@@ -90,10 +116,10 @@ class Huber(nn.Module):
             return torch.mul(beyond, beyond, out=predictions), lambda: 2 * beyond
 
         correction = sum_over_products(excess, rows[:, large_rows], columns[:, large_columns])
-        return _sum_of_squares(rows, columns) - correction
+        return sum_of_squares(rows, columns) - correction
 
 
-class Poisson(nn.Module):
+class Poisson(CountLoss):
     """The generalised Kullback-Leibler divergence of a rate from non-negative targets.
 
     Args:
@@ -121,12 +147,8 @@ class Poisson(nn.Module):
 
     def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
         if self.nonnegative:
-            return (rows.sum(1, dtype=torch.float64) * columns.sum(1)).sum(1)
+            return sum_of_products(rows, columns)
         return sum_over_products(lambda x: (x.exp_(), lambda: x), rows, columns)
-
-    def check_targets(self, values: Tensor) -> None:
-        if (least := float(values.min())) < 0:
-            raise InputError(f"it needs values of at least 0, and the least is {least:.3g}")
 
 
 class Logistic(nn.Module):
@@ -160,74 +182,3 @@ def is_squared(loss: nn.Module) -> bool:
     return torch.allclose(
         loss(prediction, target), F.mse_loss(prediction, target, reduction="none")
     )
-
-
-def declared_shortcut(loss: nn.Module) -> Shortcut | None:
-    """The loss's ``sum_at_zero``, unless a subclass has overridden the ``forward`` that it sums."""
-    for ancestor in type(loss).__mro__:
-        if "sum_at_zero" in vars(ancestor):
-            return vars(ancestor)["sum_at_zero"].__get__(loss)
-        if "forward" in vars(ancestor):
-            break
-    return None
-
-
-@torch.no_grad()
-def verified_shortcut(loss: nn.Module, like: Tensor) -> Shortcut | None:
-    """`declared_shortcut`, if it sums ``forward`` on small factors of this device and dtype."""
-    if (shortcut := declared_shortcut(loss)) is None:
-        return None
-    scales = like.new_tensor([0.1, 1.5])[:, None, None]  # one task of small predictions, one large
-    rows, columns = scales * uniform((2, 2, 8, 3), "shortcut", device=like.device).to(like.dtype)
-    prediction = rows @ columns.mT
-    expected = loss(prediction, torch.zeros_like(prediction)).sum((1, 2), dtype=torch.float64)
-    if torch.allclose(shortcut(rows, columns).double(), expected, rtol=1e-3, atol=1e-5):
-        return shortcut
-    monitor().note(
-        f"{type(loss).__name__}.sum_at_zero does not match its forward, so the fit uses forward "
-        "alone. The result is right, but slower."
-    )
-    return None
-
-
-def product_blocks(
-    tasks: int, height: int, width: int, budget: int
-) -> Iterator[tuple[slice, Iterator[slice]]]:
-    """Cut a stack (tasks, height, width) into blocks: each slice of rows, with slices of tasks."""
-    for rows in spans(height, width, budget):
-        yield rows, spans(tasks, (rows.stop - rows.start) * width, budget)
-
-
-def sum_over_products(function: Entrywise, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each task's sum of ``function(rows @ columns.mT)``, float64 and differentiable.
-
-    For factors (tasks, n, rank) and (tasks, h, rank), the result is (tasks,).
-    """
-    return _SumOverProducts.apply(function, rows, columns)
-
-
-class _SumOverProducts(torch.autograd.Function):
-    """Computes the gradients block by block in the forward pass, so that no block is kept.
-
-    Over evaluating ``forward`` at every zero, it saves 10% of a short run with `Logistic` on F.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, function: Entrywise, rows: Tensor, columns: Tensor) -> Tensor:
-        _, rows_need_gradient, columns_need_gradient = ctx.needs_input_grad
-        ctx.gradients = on_rows, on_columns = torch.zeros_like(rows), torch.zeros_like(columns)
-        total, budget = rows.new_zeros(len(rows), dtype=torch.float64), block_budget(rows.device)
-        for span, batches in product_blocks(len(rows), rows.shape[1], columns.shape[1], budget):
-            for tasks in batches:
-                left, right = rows[tasks, span], columns[tasks]
-                values, derivative = function(left @ right.mT)
-                total[tasks] += values.sum(2).sum(1, dtype=torch.float64)
-                if rows_need_gradient:
-                    on_rows[tasks, span] = derivative() @ right
-                if columns_need_gradient:
-                    on_columns[tasks] += derivative().mT @ left
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(part * outer[0][:, None, None].to(part.dtype) for part in ctx.gradients)

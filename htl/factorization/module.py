@@ -8,7 +8,11 @@ from torch import Tensor
 
 from htl.factorization.divergence import check_divergence
 from htl.factorization.objective import Factorization
+from htl.factorization.rowwise import named_parameters
 from htl.factorization.solvers import Solver
+
+HALVINGS = 4
+"""Under a random loss, a task stops when its step has been halved this many times."""
 
 
 class BlockSweep(torch.optim.Optimizer):
@@ -23,9 +27,13 @@ class BlockSweep(torch.optim.Optimizer):
         if closure is not None:
             closure()
         module = self.module
-        for name in module.model.updated:
+        model, shares = module.model, module.active.double()
+        if model.is_random:
+            model.redraw(len(module.history))
+            shares = shares * 0.5**module.waited
+        for name in model.blocks:
             memory = module.memory.setdefault(name, {})
-            norm, stalled = module.solver.update(module.model, name, module.active, memory)
+            norm, stalled = module.solver.update(model, name, shares, memory)
             module.gradient_norms[f"gradient_{name}"] = norm
             module.stalled |= stalled
 
@@ -35,7 +43,12 @@ class CMF(LightningModule):
 
     `make_cmf` builds one at its starting point. It logs the objective and each of its terms, as
     means over tasks, at the start (step 0) and after every iteration. It also logs the norm that
-    each factor's gradient had just before that factor's update.
+    each factor's gradient had just before that factor's update, and the mean of each of a loss's
+    parameters.
+
+    A random loss gets new random numbers for each iteration, and is always logged on the same
+    further ones. Whenever that objective fails to fall by the tolerance, the task halves all its
+    later steps, which averages over more draws.
 
     Args:
         model: The factors and the objective.
@@ -62,12 +75,14 @@ class CMF(LightningModule):
     lowest: Tensor
     """(tasks,), the lowest objective so far."""
     waited: Tensor
-    """(tasks,), the iterations since the objective last fell by enough."""
+    """(tasks,), the iterations since the objective last fell by enough; or under a random loss,
+    all those in which it did not."""
 
     def __init__(
         self, model: Factorization, solver: Solver[Any], tolerance: float | None = None
     ) -> None:
         super().__init__()
+        solver = solver.suited_to(model)
         solver.check(model)
         self.model, self.solver = model, solver
         self.is_quadratic = model.reduced and all(map(model.is_quadratic, model.updated))
@@ -105,6 +120,7 @@ class CMF(LightningModule):
         self.memory, self.history = checkpoint["cmf"]["memory"], checkpoint["cmf"]["history"]
         # A checkpoint need not hold the state of a user's loss or regularizer.
         present = self.model.term_modules.state_dict(prefix="model.term_modules.")
+        present |= self.model.loss_storage.state_dict(prefix="model.loss_storage.")
         checkpoint["state_dict"] = present | checkpoint["state_dict"]
         for name in self.model.factors:
             self.model.moved(name)
@@ -126,20 +142,33 @@ class CMF(LightningModule):
             self.iterations += self.active
             self._evaluate()
             self._log(len(self.history) - 1)
-            gained = self.lowest - self.objective > self.tolerance * self.objective.abs()
-            self.lowest = self.lowest.minimum(self.objective)
-            self.waited = torch.where(gained, 0, self.waited + 1)
-            self.active &= self.waited < self.solver.patience
-            # An optimizer that ends above its lowest point by more than noise has not converged.
-            self.stalled |= ~self.active & (self.objective - self.lowest > 0.01 * self.lowest.abs())
+            self._test_convergence()
         if not self.active.any():
             self.trainer.should_stop = True
 
+    def _test_convergence(self) -> None:
+        gained = self.lowest - self.objective > self.tolerance * self.objective.abs()
+        self.lowest = self.lowest.minimum(self.objective)
+        if self.model.is_random:
+            self.waited += ~gained & self.active
+            self.active &= self.waited < HALVINGS
+            self.stalled.zero_()  # a line search may fail on one draw, which proves nothing
+            return
+        self.waited = torch.where(gained, 0, self.waited + 1)
+        self.active &= self.waited < self.solver.patience
+        # An optimizer that ends above its lowest point by more than noise has not converged.
+        self.stalled |= ~self.active & (self.objective - self.lowest > 0.01 * self.lowest.abs())
+
     @torch.no_grad()
     def _evaluate(self) -> None:
+        self.model.redraw(0)
         terms = self.model.terms()
         self.objective = torch.stack(list(terms.values())).sum(0)
         values = terms | {"objective": self.objective} | self.gradient_norms
+        for block, relation in self.model.trained_losses.items():
+            flat = self.model.variable(block).mean(0).double()
+            for name, value in named_parameters(relation, flat).items():
+                values[f"{block}.{name}"] = value.mean().expand_as(self.objective)
         means = torch.stack(list(values.values())).mean(1)
         logged = dict(zip(values, means.tolist(), strict=True))
         start = sum(abs((self.history or [logged])[0][name]) for name in terms)

@@ -1,7 +1,7 @@
-"""The objective of a collective factorization, and its factors."""
+"""The objective of a collective factorization: its terms, and its blocks for a solver."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -10,20 +10,16 @@ from torch import Tensor, nn
 
 from htl.factorization.blocks import Block, Factor, Function, GeneralBlock, Term, WeightedSum
 from htl.factorization.entrywise import RelationLoss
-from htl.factorization.operators import GramMatrix
-from htl.factorization.quadratic import (
-    Quadratic,
-    QuadraticBlock,
-    SpannedFactor,
-    gram_suffices,
-    squared_error,
-)
+from htl.factorization.model import FactorModel
+from htl.factorization.quadratic import Quadratic, QuadraticBlock, squared_error
 from htl.factorization.regularizers import L2, FactorOptions, RegularizerTerm, l2_is_squared_norm
 from htl.factorization.relations import Relation
-from htl.runtime.errors import InputError, check_integer, listing
+from htl.factorization.rowwise import ParameterLoss, RowLoss, flat_parameters, named_parameters
+from htl.factorization.sides import ThroughSide
+from htl.sparse.linalg import cross_moment
 
 
-class Factorization(nn.Module):
+class Factorization(FactorModel):
     """The factors, and each task's objective: the relations' losses and the factors' regularizers.
 
     Args:
@@ -32,6 +28,7 @@ class Factorization(nn.Module):
         factors: Options by a factor's name, in the order in which the factors are updated. Other
             factors follow, with the default `FactorOptions`.
         reduced: Whether quadratic blocks may be solved as rank-by-rank problems.
+        seed: For a loss that draws random numbers.
 
     Example:
         >>> model = Factorization([Relation("G", "U", "V", torch.ones(4, 3))], rank=2)
@@ -47,123 +44,105 @@ class Factorization(nn.Module):
         rank: int,
         factors: Mapping[str, FactorOptions] | None = None,
         reduced: bool = True,
+        seed: int = 0,
     ) -> None:
-        super().__init__()
-        check_integer("rank", rank, 1, 4096)
-        if unread := [relation.name for relation in relations if relation.data]:
-            raise InputError(f"the relation {listing(unread)} has a name in place of its matrix")
-        self.relations, self.rank, self.reduced = list(relations), rank, reduced
-        self._has_ridge = l2_is_squared_norm()
-        self.tasks = max(relation.operator.shape[0] for relation in relations)
-        related = [name for relation in relations for name in (relation.rows, relation.columns)]
-        given = dict(factors or {})
-        if unknown := [name for name in given if name not in related and given[name].fixed is None]:
-            raise InputError(f"no relation has the factor {listing(unknown)}")
-        self.options = {
-            name: self._completed(name, given.get(name, FactorOptions()))
-            for name in [*given, *related]
+        super().__init__(relations, rank, factors, reduced)
+        self._has_ridge, self.seed, self._draw = l2_is_squared_norm(), seed, 0
+        self.parameters_of = {
+            r: Factor(flat_parameters(r).repeat(self.tasks, 1, 1)) for r in relations
         }
-        self.updated = [name for name, options in self.options.items() if options.fixed is None]
-        device, names = relations[0].operator.device, list(self.options)
-        self.regularizers = [
-            RegularizerTerm(module.to(device), name, names, self._ones)
-            for name, options in self.options.items()
-            for module in options.regularizers
-        ]
-        self.factors = {name: self._new_factor(name) for name in self.options}
-        # As submodules, so that they move together. Checkpoints name the factors by this list.
-        self.storage = nn.ModuleList(self.factors.values())
-        self.term_modules = nn.ModuleList([*relations, *(r.module for r in self.regularizers)])
+        """(tasks, P, 1): each task has its own copy of the parameters of each relation's loss."""
+        self.trained_losses = {f"loss_{r.name}": r for r in relations if r.form.parameters}
+        """The relations whose loss has parameters, by the name of their block."""
+        self.loss_storage = nn.ModuleList(map(self.parameters_of.get, self.trained_losses.values()))  # type: ignore[arg-type]
+        self.blocks = [*self.updated, *self.trained_losses]
+        """What an iteration updates, in order."""
         self._loss_terms: dict[tuple[Relation, str], Term] = {}
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self._loss_terms.clear()  # they hold tensors of the old device and dtype
         return super()._apply(*args, **kwargs)
 
-    def relations_of(self, name: str) -> list[Relation]:
-        """The relations that have this factor."""
-        return [each for each in self.relations if name in (each.rows, each.columns)]
+    @property
+    def is_random(self) -> bool:
+        """Whether a loss draws random numbers."""
+        return any(relation.form.is_random for relation in self.relations)
 
-    def _completed(self, name: str, options: FactorOptions) -> FactorOptions:
-        """With the constraint that the losses need, and with `L2` terms added into the penalty."""
-        needed = any(getattr(r.loss, "nonnegative", False) for r in self.relations_of(name))
-        ridges = [module for module in options.regularizers if type(module) is L2]
-        return replace(
-            options,
-            penalty=options.penalty + sum(module.weight for module in ridges),
-            regularizers=[module for module in options.regularizers if module not in ridges],
-            nonnegative=options.nonnegative or needed,
-        )
+    def redraw(self, number: int) -> None:
+        """Give the random losses the numbers of this draw, which they keep until the next."""
+        self._draw = number
+        self._loss_terms = {k: v for k, v in self._loss_terms.items() if not k[0].form.is_random}
 
-    def _shape(self, name: str) -> tuple[int, int, int]:
-        fixed = self.options[name].fixed
-        heights = {r.operator.shape[1 if name == r.rows else 2] for r in self.relations_of(name)}
-        heights |= set() if fixed is None else {fixed.shape[-2]}
-        if len(heights) != 1:
-            raise InputError(
-                f"the matrices that share the factor {name} differ in size: {sorted(heights)}"
-            )
-        return self.tasks, heights.pop(), self.rank
-
-    def _ones(self, name: str) -> Tensor:
-        like = self.relations[0].operator
-        return torch.ones(self._shape(name), dtype=like.dtype, device=like.device)
-
-    def is_quadratic(self, name: str) -> bool:
-        """Whether the objective is a quadratic in this factor, with one Hessian for all rows."""
+    def is_ridge(self, name: str) -> bool:
+        """Whether the objective is a ridge regression in this factor."""
         return (
             self._has_ridge
             and all(relation.is_quadratic for relation in self.relations_of(name))
             and not self.options[name].nonnegative
-            and not any(name in regularizer.reads for regularizer in self.regularizers)
+            and not self.is_regularized(name)
         )
 
-    def _new_factor(self, name: str) -> Factor:
-        shape, options = self._shape(name), self.options[name]
-        for relation in self.relations if self.reduced and self.is_quadratic(name) else ():
-            matrix = relation.operator
-            is_tall = matrix.shape[1] > matrix.shape[2] or isinstance(matrix, GramMatrix)
-            if (
-                name == relation.rows
-                and is_tall
-                and gram_suffices(relation, self.relations, options)
-            ):
-                return SpannedFactor(self.tasks, matrix, self.rank)
-        factor = Factor(shape, self.relations[0].operator)
-        if options.fixed is not None:
-            factor.assign(options.fixed)
-        return factor
+    def is_quadratic(self, name: str) -> bool:
+        """Whether the objective is a quadratic in this factor, with one Hessian for all rows."""
+        return self.is_ridge(name) and all(map(self.is_product, self.relations_of(name)))
+
+    def nonsmooth_parts(self) -> list[str]:
+        """What keeps the objective from being smooth, in words."""
+        parts = [each.name for each in self.regularizers if not each.is_smooth]
+        return parts + [f"a non-negative {n}" for n in self.updated if self.options[n].nonnegative]
+
+    def parts(self, name: str) -> list[Factor]:
+        if name in self.trained_losses:
+            return [self.parameters_of[self.trained_losses[name]]]
+        return super().parts(name)
+
+    def loss_parameters(self, relation: str, task: int = 0) -> dict[str, Tensor]:
+        """One task's present values of the trained parameters of a relation's loss, by name."""
+        found = self.relation(relation)
+        return named_parameters(found, self.parameters_of[found].value[task].detach())
+
+    def fitted_loss(self, relation: str, task: int = 0) -> nn.Module:
+        """A copy of a relation's loss, with one task's `loss_parameters`, which are frozen."""
+        loss = deepcopy(self.relation(relation).loss).requires_grad_(False)
+        loss.load_state_dict(self.loss_parameters(relation, task), strict=False)
+        return loss
+
+    def product_loss(
+        self, relation: Relation, of_rows: bool, other: Factor, factor: Factor | None = None
+    ) -> Term:
+        """A relation's unweighted loss as a function of one side, given the other."""
+        if relation.is_quadratic:
+            return squared_error(relation.operator, factor, other, of_rows)
+        arguments = relation, relation.operator.entries, of_rows, other.value
+        if relation.form.is_plain:
+            return RelationLoss(*arguments)
+        parameters = self.parameters_of[relation].value.to(other.value)
+        return RowLoss(*arguments, parameters, (self.seed, relation.name, self._draw))
 
     def loss_term(self, relation: Relation, name: str) -> Term:
-        """A relation's unweighted loss as a function of one factor, kept until the other moves."""
+        """A relation's unweighted loss as a function of one `variable`, kept until it changes."""
         if (key := (relation, name)) not in self._loss_terms:
-            other, of_rows = self.factors[relation.other(name)], name == relation.rows
-            self._loss_terms[key] = (
-                squared_error(relation.operator, self.factors[name], other, of_rows)
-                if relation.is_quadratic
-                else RelationLoss(relation, relation.operator.entries, of_rows, other.value)
-            )
+            other, side = self.factors[relation.other(name)], self.side(relation, name)
+            if not self.is_product(relation):
+                other = Factor(self.side_values(relation, relation.other(name)))
+            term = self.product_loss(relation, name == relation.rows, other, self.factors[name])
+            self._loss_terms[key] = term if side is None else ThroughSide(term, side)
         return self._loss_terms[key]
 
     def moved(self, name: str) -> None:
-        """Call after changing a factor, to drop what was computed from it."""
+        """Call after changing a block, to drop what was computed from it."""
         for relation in self.relations_of(name):
             self._loss_terms.pop((relation, relation.other(name)), None)
 
-    def entries(self, name: str) -> Tensor:
-        """A factor's entries, (tasks, rows, rank)."""
-        return self.factors[name].entries().detach()
-
     def block(self, name: str) -> Block:
-        """The objective as a function of one factor, for a solver."""
+        """The objective as a function of one of `blocks`, for a solver."""
+        if name in self.trained_losses:
+            return self._parameter_block(name)
         factor, options, relations = self.factors[name], self.options[name], self.relations_of(name)
+        parts = self.parts(name)
         losses = [(relation.weight, self.loss_term(relation, name)) for relation in relations]
-        grams = [
-            weight
-            * (term.hessian if isinstance(term, Quadratic) else self.factors[r.other(name)].gram())
-            for r, (weight, term) in zip(relations, losses, strict=True)
-        ]
-        hessian = torch.stack(grams).sum(0)
+        width = self.rank + len(parts) - 1
+        hessian = torch.stack([weight * _gram(term, width) for weight, term in losses]).sum(0)
         if self.reduced and self.is_quadratic(name):
             linear = torch.zeros_like(factor.value)
             for weight, term in losses:
@@ -172,44 +151,76 @@ class Factorization(nn.Module):
             return QuadraticBlock(name, factor, linear, hessian, options.penalty)
 
         def value(regularizer: RegularizerTerm, x: Tensor) -> Tensor:
-            return regularizer.value(lambda wanted: x if wanted == name else self.entries(wanted))
+            own = x[..., : self.rank]
+            return regularizer.value(lambda wanted: own if wanted == name else self.entries(wanted))
 
-        smooth = [*losses, (1.0, Function(partial(L2(options.penalty), factors={})))]
+        smooth = [*losses, (1.0, Function(partial(self._penalty, name)))]
         nonsmooth: list[tuple[float, Term]] = []
         for regularizer in self.regularizers:
             if name in regularizer.reads:
                 has_prox = regularizer.factor == name and not regularizer.is_smooth
                 term = Function(partial(value, regularizer))
                 (nonsmooth if has_prox else smooth).append((1.0, term))
-        return GeneralBlock(
-            name, factor, options, hessian, WeightedSum(smooth), WeightedSum(nonsmooth)
+        features = next((r.features for r in relations if r.rows == name and r.features), None)
+        norms = features and features.column_norms
+        block = GeneralBlock(
+            name, parts, options, hessian, WeightedSum(smooth), WeightedSum(nonsmooth), norms
         )
+        # Correlated features need many steps, which under the squared loss read only them.
+        block.is_costly = not (features and self.is_ridge(name))
+        return block
+
+    def _penalty(self, name: str, x: Tensor) -> Tensor:
+        """The L2 penalty (tasks,) of a `variable`, whose column biases are free."""
+        width = x.shape[2] - len(self.fitted_column_biases(name))
+        return L2(self.options[name].penalty)(x[..., :width], {}).double()
+
+    def _parameter_block(self, name: str) -> Block:
+        relation = self.trained_losses[name]
+        rows, columns = (self.side_values(relation, n) for n in (relation.rows, relation.columns))
+        term = self.product_loss(relation, True, Factor(columns))
+        assert isinstance(term, RowLoss)
+        # The first guess at the curvature is one for each entry of a row or a column.
+        curvature = relation.weight * sum(relation.operator.shape[1:])
+        hessian = rows.new_full((self.tasks, 1, 1), curvature, dtype=torch.float64)
+        objective = WeightedSum([(relation.weight, ParameterLoss(term, rows))])
+        return GeneralBlock(name, self.parts(name), FactorOptions(penalty=0), hessian, objective)
 
     def terms(self) -> dict[str, Tensor]:
         """Each weighted term of the objective by its name, (tasks,), float64."""
         values = {}
         for relation in self.relations:
-            spanned = isinstance(self.factors[relation.rows], SpannedFactor)
-            name = relation.columns if spanned else relation.rows
+            name = relation.columns if self.is_spanned(relation) else relation.rows
             term = WeightedSum([(relation.weight, self.loss_term(relation, name))])
-            values[f"loss_{relation.name}"] = term(self.factors[name].value)
+            values[f"loss_{relation.name}"] = term(self.variable(name))
         for name in self.updated:
-            factor, penalty = self.factors[name], self.options[name].penalty
             values[f"penalty_{name}"] = (
-                penalty * factor.gram().diagonal(dim1=1, dim2=2).sum(1)
-                if self._has_ridge
-                else L2(penalty)(factor.value, {}).double()
+                self.options[name].penalty
+                * self.factors[name].gram().diagonal(dim1=1, dim2=2).sum(1)
+                if self._has_ridge and not self.parts(name)[1:]
+                else self._penalty(name, self.variable(name))
             )
         for each in self.regularizers:
             values[each.name] = each.value(self.entries) + values.get(each.name, 0)
         return values
 
     def diverged_term(self, name: str) -> str:
-        """The first term whose value, or whose gradient in this factor, is not finite."""
+        """The first term whose value, or whose gradient in this block, is not finite."""
         if broken := [term for term, value in self.terms().items() if not value.isfinite().all()]:
             return broken[0]
         for relation in self.relations_of(name):
-            _, gradient = self.loss_term(relation, name).with_gradient(self.factors[name].value)
+            _, gradient = self.loss_term(relation, name).with_gradient(self.variable(name))
             if not gradient.isfinite().all():
                 return f"the gradient of loss_{relation.name}"
         return f"the gradient of {' or '.join(r.name for r in self.regularizers) or name}"
+
+
+def _gram(term: Term, width: int) -> Tensor:
+    """(tasks, width, width): half the Hessian of a loss term's rows, if its loss were squared."""
+    if isinstance(term, ThroughSide):
+        to_variable = partial(term.side.to_variable, width=width)
+        return to_variable(to_variable(_gram(term.term, width)).mT)
+    if isinstance(term, Quadratic):
+        return term.hessian
+    assert isinstance(term, RelationLoss)
+    return cross_moment(term.other, term.other)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from htl.runtime.devices import block_budget, memory_budget, spans
-from htl.sparse import Matrix, Sparse, as_matrix, dense_rows, squared_norms, stored
+from htl.sparse import Matrix, Sparse, as_matrix, dense, dense_rows, squared_norms, stored
 from htl.sparse.gram import Gram, documents_of
 
 
@@ -41,7 +41,9 @@ class Operator(nn.Module, ABC):
         super().__init__()
         self.shape, self.held = shape, MatrixBuffer(matrix)
         self._squared_norm: Tensor | None
-        self.register_buffer("_squared_norm", None, persistent=False)
+        self._column_norms: Tensor | None
+        for name in ("_squared_norm", "_column_norms"):
+            self.register_buffer(name, None, persistent=False)
 
     @property
     def device(self) -> torch.device:
@@ -77,6 +79,18 @@ class Operator(nn.Module, ABC):
     def gram_times(self, factor: Tensor) -> Tensor:
         """``M.mT @ M @ factor``, for a factor (tasks, columns, rank)."""
         return self.transposed_times(self.times(factor))
+
+    @property
+    def column_norms(self) -> Tensor:
+        """Each column's squared norm, (tasks or 1, columns, 1)."""
+        if self._column_norms is None:
+            self._column_norms = squared_norms(self.entries.mT).view(self.shape[0], -1, 1)
+        return self._column_norms
+
+    def column_means(self) -> Tensor:
+        """(tasks or 1, columns, 1)."""
+        ones = self.held.values.new_ones(self.shape[0], self.shape[1], 1)
+        return self.transposed_times(ones) / self.shape[1]
 
 
 class StoredMatrix(Operator):
@@ -115,6 +129,13 @@ class GramMatrix(Operator):
 
     def __init__(self, gram: Gram) -> None:
         super().__init__((1, *gram.shape), gram.matrix)
+        self._sums: Tensor | None
+        self.register_buffer("_sums", gram.sums, persistent=False)
+
+    def column_means(self) -> Tensor:
+        if self._sums is None:
+            return super().column_means()
+        return self._sums[None, :, None] / self.shape[1]
 
     @property
     def entries(self) -> Matrix:
@@ -125,6 +146,29 @@ class GramMatrix(Operator):
 
     def _sum_of_squares(self) -> Tensor:
         return self.held.values.diagonal().sum(0, keepdim=True, dtype=torch.float64)
+
+
+class Centred(Operator):
+    """A matrix less its column means, which are its best column bias under the squared loss."""
+
+    def __init__(self, matrix: Operator) -> None:
+        super().__init__(matrix.shape, matrix.column_means())
+        self.uncentred = matrix
+
+    @property
+    def entries(self) -> Tensor:
+        return dense(self.uncentred.entries) - self.held.values.mT
+
+    def times(self, factor: Tensor) -> Tensor:
+        return self.uncentred.times(factor) - self.held.values.mT @ factor
+
+    def gram_times(self, factor: Tensor) -> Tensor:
+        means = self.held.values
+        return self.uncentred.gram_times(factor) - self.shape[1] * means @ (means.mT @ factor)
+
+    def _sum_of_squares(self) -> Tensor:
+        means = self.held.values.double()
+        return self.uncentred.squared_norm - self.shape[1] * means.square().sum((1, 2))
 
 
 def _symmetric_times(matrix: Tensor, factor: Tensor) -> Tensor:

@@ -27,7 +27,9 @@ class Quadratic(Term):
         return self.constant - 2 * inner(self.linear, x) + inner(self.hessian, x64.mT @ x64)
 
 
-def squared_error(matrix: Operator, factor: Factor, other: Factor, of_rows: bool) -> Quadratic:
+def squared_error(
+    matrix: Operator, factor: Factor | None, other: Factor, of_rows: bool
+) -> Quadratic:
     """The shortcut for `Squared.forward` summed over a matrix M (Zhu et al., Eq. 1).
 
     With X the factor and O the other one::
@@ -36,15 +38,15 @@ def squared_error(matrix: Operator, factor: Factor, other: Factor, of_rows: bool
 
     Args:
         matrix: M, (tasks or 1, rows, columns).
-        factor: X, in which the result is a quadratic.
+        factor: X, in which the result is a quadratic. None stands for any plain matrix.
         other: O, which is held fixed.
         of_rows: Whether X is the factor of M's rows. If not, M is transposed.
     """
     linear: Tensor
     if isinstance(factor, SpannedFactor):
-        linear = other.value  # the coefficients of M O in the span of M
+        matrix, linear = factor.matrix, other.value  # the coefficients of M O in the span of M
     elif isinstance(other, SpannedFactor):
-        linear = other.projection
+        matrix, linear = other.matrix, other.projection
     else:
         linear = (matrix.times if of_rows else matrix.transposed_times)(other.value)
     return Quadratic(constant=matrix.squared_norm, linear=linear, hessian=other.gram())
@@ -60,17 +62,20 @@ def gram_suffices(relation: Relation, relations: Sequence[Relation], rows: Facto
     is_ridge = (
         rows.penalty > 0 and not (rows.regularizers or rows.nonnegative) and l2_is_squared_norm()
     )
-    return relation.is_quadratic and uses == [relation] and is_ridge and rows.fixed is None
+    is_free = rows.fixed is None and not isinstance(relation.column_bias, Tensor)
+    is_plain = relation.features is None and not relation.row_bias
+    return relation.is_quadratic and uses == [relation] and is_ridge and is_free and is_plain
 
 
 class SpannedFactor(Factor):
     """The factor ``M @ value``, of which only ``value`` (tasks, columns of M, rank) is stored.
 
     It is used where `gram_suffices`, so that nothing stored grows with the number of documents.
+    Under a column bias, M is `Centred`, which solves for that bias.
     """
 
     def __init__(self, tasks: int, matrix: Operator, rank: int) -> None:
-        super().__init__((tasks, matrix.shape[2], rank), matrix)
+        super().__init__(matrix.held.values.new_zeros(tasks, matrix.shape[2], rank))
         self.matrix = matrix
         self.projection = nn.Parameter(torch.zeros_like(self.value), requires_grad=False)
         """``M.mT @ entries``, kept in step with the value."""
@@ -116,8 +121,8 @@ class QuadraticBlock(Block):
     def __init__(
         self, name: str, factor: Factor, linear: Tensor, hessian: Tensor, penalty: float
     ) -> None:
-        super().__init__(name, factor)
-        hessian = hessian.clone()
+        super().__init__(name)
+        self.factor, hessian = factor, hessian.clone()
         diagonal = hessian.diagonal(dim1=1, dim2=2)
         diagonal += penalty  # the shortcut for L2.forward
         self.residual = torch.baddbmm(linear, factor.value, hessian.to(linear.dtype), alpha=-1)
@@ -139,8 +144,8 @@ class QuadraticBlock(Block):
     def gradient_norm(self) -> Tensor:
         return 2 * self.moment.diagonal(dim1=1, dim2=2).sum(1).clamp_min(0).sqrt()
 
-    def commit(self, x: Tensor, tasks: Tensor, gradient: Tensor | None) -> None:
+    def commit(self, x: Tensor, shares: Tensor, gradient: Tensor | None) -> None:
         # The step in X is R @ mixing.
         mixing = self.scales[:, :, None] * (self.basis @ x) * self.scales[:, None, :]
-        mixing = (mixing * tasks[:, None, None]).to(self.residual.dtype)
+        mixing = (mixing * shares[:, None, None]).to(self.residual.dtype)
         self.factor.add(self.residual, self.metric, mixing)

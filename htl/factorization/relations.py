@@ -3,19 +3,22 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from htl.factorization.losses import Squared, is_squared, verified_shortcut
+from htl.factorization.forms import Form, form_of
+from htl.factorization.losses import Squared, is_squared
 from htl.factorization.operators import GramMatrix, Operator, StoredMatrix
-from htl.runtime.errors import InputError, check_number
-from htl.sparse import Sparse, stored
+from htl.factorization.shortcuts import verified_shortcut
+from htl.runtime.errors import InputError, check_choice, check_number
+from htl.sparse import Matrix, Sparse, stored
 from htl.sparse.gram import Corpus, Gram
 
 
 class Relation(nn.Module):
     """One term of the objective: ``weight * loss(rows @ columns.mT, matrix).sum()``.
 
-    The matrix and the loss are submodules, so ``.to(device)`` moves them.
+    With features phi and both biases, the prediction is ``phi (U V^T + a 1^T) + 1 b^T``. The
+    matrices and the loss are submodules, so ``.to(device)`` moves them.
 
     Args:
         name: The term is logged as ``loss_NAME``.
@@ -24,8 +27,13 @@ class Relation(nn.Module):
         matrix: Dense or sparse: (rows, columns) for all tasks, or (tasks, rows, columns). A
             method that has not read its data yet gives the data's name, and calls `replace` later.
         weight: The weight of this term.
-        loss: A module that returns the loss entry by entry. By default `Squared`.
+        loss: A module that returns the loss of each entry, or of each row. By default `Squared`.
         zeros: The weight of the entries that are zero. With 0 they are missing values.
+        features: phi, dense or sparse: (rows, d), or (tasks, rows, d). The factor ``rows`` then has
+            a row for each feature, and the relation can predict new rows from their features.
+        row_bias: Whether to fit a, which has the penalty of the factor ``rows``.
+        column_bias: Whether to fit b, which has no penalty; or its fixed values, (tasks or 1,
+            columns).
 
     Example:
         >>> relation = Relation("G", "U", "V", torch.ones(4, 3), weight=0.85)
@@ -44,11 +52,18 @@ class Relation(nn.Module):
         weight: float = 1.0,
         loss: nn.Module | None = None,
         zeros: float = 1.0,
+        *,
+        features: Operator | Matrix | None = None,
+        row_bias: bool = False,
+        column_bias: bool | Tensor = False,
     ) -> None:
         super().__init__()
         loss = Squared() if loss is None else loss
         check_number(f"{name}.weight", weight, 0)
         check_number(f"{name}.zeros", zeros, 0)
+        check_choice(f"{name}.row_bias", row_bias, (True, False))
+        if not isinstance(column_bias, Tensor):
+            check_choice(f"{name}.column_bias", column_bias, (True, False))
         if rows == columns:
             raise InputError(f"the relation {name} needs two different factors")
         if not isinstance(loss, nn.Module):
@@ -57,6 +72,9 @@ class Relation(nn.Module):
             )
         self.name, self.rows, self.columns = name, rows, columns
         self.weight, self.loss, self.zeros = weight, loss, zeros
+        self.row_bias, self.column_bias = row_bias, column_bias
+        is_held = features is None or isinstance(features, Operator)
+        self.features: Operator | None = features if is_held else StoredMatrix(features)  # type: ignore[arg-type, assignment]
         self.is_quadratic = zeros == 1 and is_squared(loss)
         """Whether the shortcuts of `htl.factorization.quadratic` apply."""
         self.data = matrix if isinstance(matrix, str) else None
@@ -68,10 +86,25 @@ class Relation(nn.Module):
         if isinstance(matrix, Gram):
             matrix = GramMatrix(matrix)
         self.operator = matrix if isinstance(matrix, Operator) else StoredMatrix(matrix)
-        self.loss.to(self.operator.device)
+        like, (_, height, width) = self.operator.held.values, self.operator.shape
+        if self.features is not None and self.features.shape[1] != height:
+            counts = f"{height} rows, and features for {self.features.shape[1]}"
+            raise InputError(f"the relation {self.name} has {counts}")
+        self.loss.to(like.device)
         self._check_targets()
-        like = self.operator.held.values
-        self.sum_at_zero = None if self.is_quadratic else verified_shortcut(self.loss, like)
+        self.form = Form() if self.is_quadratic else form_of(self.loss, width, like)
+        if self.form.reads_row and self.zeros != 1:
+            raise InputError(
+                f"{type(self.loss).__name__} reads whole rows, so their zeros cannot be weighted; "
+                f"leave {self.name}.zeros at 1, or use an entrywise loss"
+            )
+        may_have_shortcut = self.form.is_plain and not self.is_quadratic
+        self.sum_at_zero = verified_shortcut(self.loss, width, like) if may_have_shortcut else None
+
+    @property
+    def is_product(self) -> bool:
+        """Whether the prediction is the plain product of the factors, without features or bias."""
+        return self.features is None and not self.row_bias and self.column_bias is False
 
     def _check_targets(self) -> None:
         if not (check := getattr(self.loss, "check_targets", None)):
@@ -89,10 +122,16 @@ class Relation(nn.Module):
 
     def replace(self, **changes: Any) -> "Relation":
         """A new relation with some of the constructor's arguments changed."""
-        names = "name", "rows", "columns", "weight", "loss", "zeros"
+        names = "name rows columns weight loss zeros features row_bias column_bias".split()
         current = {name: getattr(self, name) for name in names}
         current["matrix"] = self.data or self.operator
         return Relation(**current | changes)
+
+    def height(self, factor: str) -> int:
+        """The number of rows of one of its two factors."""
+        if factor == self.columns:
+            return self.operator.shape[2]
+        return self.features.shape[2] if self.features else self.operator.shape[1]
 
     def other(self, factor: str) -> str:
         """The name of the factor that is multiplied with this one."""

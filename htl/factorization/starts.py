@@ -87,7 +87,7 @@ def adapt_start(model: Factorization) -> None:
         name = relation.rows
         if name not in model.updated or (relation.is_quadratic and name not in constrained):
             continue
-        loss, best = model.loss_term(relation, name), model.entries(name)
+        loss, best = model.loss_term(relation, name), model.variable(name)
         lowest = loss(best).nan_to_num(nan=torch.inf, posinf=torch.inf)
         for _ in range(_MOST_SHRINKINGS):
             value = loss(best / 3).nan_to_num(nan=torch.inf, posinf=torch.inf)
@@ -96,5 +96,5 @@ def adapt_start(model: Factorization) -> None:
                 break
             best = torch.where(better[:, None, None], best / 3, best)
             lowest = torch.where(better, value, lowest)
-        model.factors[name].assign(best)
+        model.factors[name].assign(best[..., : model.rank])
         model.moved(name)

@@ -40,9 +40,9 @@ class _MonitorLogger(Logger):
     name = "htl"
     version = 0
 
-    def __init__(self) -> None:
+    def __init__(self, group: str) -> None:
         super().__init__()
-        self._write = monitor().curves("cmf")
+        self._write = monitor().curves(group)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self._write(metrics, step or 0)
@@ -70,10 +70,14 @@ class _Progress(Callback):
         # All that has run is one evaluation, and an iteration costs about fifteen.
         seconds = 15 * (time.perf_counter() - self.start)
         if (most := seconds * (trainer.max_epochs or 1)) > _LONG_FIT:
+            for_tasks = one_fit = ""
+            if (tasks := module.model.tasks) > 1:
+                for_tasks = f" for these {tasks} tasks"
+                one_fit = "method.bridge=all (one fit for all tasks), "
             monitor().advise(
-                f"Expect about {seconds:.2g} s an iteration for these {module.model.tasks} tasks, "
-                f"and at most {math.ceil(most / 60)} min. To cut it: method.bridge=all (one fit "
-                "for all tasks), sample.documents=2000, method.max_iterations, or a GPU."
+                f"Expect about {seconds:.2g} s an iteration{for_tasks}, and at most "
+                f"{math.ceil(most / 60)} min. To cut it: {one_fit}sample.documents=2000, "
+                "method.max_iterations, or a GPU."
             )
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
@@ -140,7 +144,10 @@ def _quiet() -> Iterator[None]:
 
 
 def train(
-    module: CMF, max_iterations: int = 100, watch: Callable[[int], None] | None = None
+    module: CMF,
+    max_iterations: int = 100,
+    watch: Callable[[int], None] | None = None,
+    curves: str = "cmf",
 ) -> None:
     """Fit the module in place, on the device that it is on, and leave it there.
 
@@ -148,6 +155,7 @@ def train(
         module: From `make_cmf`.
         max_iterations: The fit ends earlier once every task has converged.
         watch: Called with the iteration's number, at the start and after each iteration.
+        curves: The name of the group of curves that the monitor gets.
 
     Example:
         >>> import torch
@@ -166,7 +174,7 @@ def train(
             devices=[device.index] if device.type == "cuda" else 1,
             strategy=_StayOnDevice(device),
             max_epochs=max_iterations,
-            logger=_MonitorLogger(),
+            logger=_MonitorLogger(curves),
             callbacks=[
                 _Progress(advance, watch),
                 *([_Checkpoint(checkpoint)] if checkpoint else []),

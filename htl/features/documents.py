@@ -79,13 +79,13 @@ class TextCounter:
             batches = chain([[]], islice(_batches(tables), *batch_slice))
             blocks = (binary(self.analyzer.count(texts).reindex(words)) for texts in batches)
             shard = joined(blocks, summarise)
-            return (shard.matrix, shard.documents) if isinstance(shard, Gram) else shard.parts
+            return tuple(vars(shard).values()) if isinstance(shard, Gram) else shard.parts
 
         def fetch() -> tuple[Any, ...]:
             content = [table.fingerprint for table in tables], words, batch_slice, summarise
             return self.cache.fetch("corpus", self._cache_key(*content), build)
 
-        shards = (Gram(*shard) if len(shard) == 2 else Sparse(*shard) for shard in from_each(fetch))
+        shards = (Gram(*shard) if len(shard) == 3 else Sparse(*shard) for shard in from_each(fetch))
         result = joined(shards, summarise)
         if not (result.matrix if isinstance(result, Gram) else result.values).any():
             raise InputError(f"no word of the bridge occurs in {corpus.path}; check its language")

@@ -7,13 +7,15 @@ Its Eq. 1, in which G (d, h) relates visual words to tags and F (k, h) documents
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from torch import Tensor, nn
 
 from htl.factorization import (
-    ConjugateGradient,
+    Automatic,
     Cooccurrence,
+    Factorization,
     FactorOptions,
     Relation,
     Solver,
@@ -23,8 +25,9 @@ from htl.factorization import (
 from htl.factorization.changes import Changes, changed_factor, changed_relation
 from htl.factorization.fitting import Start
 from htl.factorization.quadratic import gram_suffices
-from htl.methods.base import Method, State, bridge_footprint, watcher
+from htl.methods.base import Method, State, bridge_footprint, shared_fit, watcher
 from htl.methods.display import show_factors
+from htl.methods.ranking import Ranker, ranking_watcher
 from htl.methods.svm.encoding import Encoder, EncodingMethod, Projection
 from htl.problem import Problem, Selection, scale
 from htl.runtime.errors import (
@@ -36,7 +39,7 @@ from htl.runtime.errors import (
     listing,
 )
 from htl.runtime.monitor import monitor
-from htl.sparse import take
+from htl.sparse import Matrix, take
 from htl.sparse.gram import Corpus, documents_of
 
 if TYPE_CHECKING:
@@ -81,13 +84,13 @@ class CollectiveMethod(Method[State]):
 
     rank: int = 20
     tradeoff: float = 0.85
-    penalty: float = 1.0
+    penalty: float | None = 1.0
     bridge: Selection = "relevant"
     start: Start = "spectral"
     max_iterations: int = 100
     tolerance: float | None = None
     loss: nn.Module = field(default_factory=Squared)
-    solver: Solver[Any] = field(default_factory=ConjugateGradient)
+    solver: Solver[Any] = field(default_factory=Automatic)
     relations: Changes = field(default_factory=dict)
     factors: Changes = field(default_factory=dict)
     seed: int = 0
@@ -95,7 +98,7 @@ class CollectiveMethod(Method[State]):
     def __post_init__(self) -> None:
         check_integer("rank", self.rank, 1, 4096)
         check_number("tradeoff", self.tradeoff, 0, 1)
-        check_number("penalty", self.penalty, 0, 1e12)
+        check_number("penalty", self.default_penalty, 0, 1e12)
         check_choice("bridge", self.bridge, get_args(Selection))
         check_choice("start", self.start, get_args(Start))
         check_integer("max_iterations", self.max_iterations, 1)
@@ -103,9 +106,19 @@ class CollectiveMethod(Method[State]):
         check_seed(self.seed)
         self.changed_objective()  # refuses bad relations and factors before any data is read
 
-    def changed_objective(self) -> Objective:
+    @property
+    def default_penalty(self) -> float:
+        """The setting, or the paper's gamma if that is None."""
+        return 1.0 if self.penalty is None else self.penalty
+
+    def objective(self, penalty: float) -> Objective:
+        """The method's own relations, G and F, and its factors."""
+        return objective(self.tradeoff, penalty, self.loss)
+
+    def changed_objective(self, penalty: float | None = None) -> Objective:
         """`objective` with the user's relations and factors, less any corpus of weight 0."""
-        relations, factors = objective(self.tradeoff, self.penalty, self.loss)
+        penalty = self.default_penalty if penalty is None else penalty
+        relations, factors = self.objective(penalty)
         for name in self.relations:
             if all(name != relation.name for relation in relations):  # a further corpus, like F
                 relations.append(relations[1].replace(name=name, rows=f"W_{name}", matrix=name))
@@ -115,7 +128,7 @@ class CollectiveMethod(Method[State]):
         # W and any further factors are updated first, by name. V and U follow.
         _, *after_w = factors
         order = [*sorted(names - set(after_w)), *(name for name in after_w if name in names)]
-        defaults = {name: factors.get(name, FactorOptions(self.penalty)) for name in order}
+        defaults = {name: factors.get(name, FactorOptions(penalty)) for name in order}
         return relations, {
             name: changed_factor(name, defaults[name], self.factors) for name in order
         }
@@ -135,21 +148,19 @@ class CollectiveMethod(Method[State]):
             or not all(gram_suffices(each, relations, factors[each.rows]) for each in corpora)
         )
 
-    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        total = super().footprint(problem, instances, ways)
-        total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
-        if self.bridge != "all" and self.needs_documents:  # each task has its own W
-            corpora = [problem.corpus, *problem.corpora.values()]
-            total += 8 * self.rank * sum(each.shape[0] for each in corpora if each is not None)
-        if self.bridge != "all" and not self.changed_objective()[0][0].is_quadratic:  # and its G
-            total += problem.target.shape[1] * problem.need_bridge().source.shape[1]
-        return total
+    def module(
+        self, problem: Problem, g: Cooccurrence, objective: Objective | None = None
+    ) -> "CMF":
+        """The Lightning module of each task's objective, at its starting point.
 
-    def module(self, problem: Problem, g: Cooccurrence) -> "CMF":
-        """The Lightning module of each task's objective, at its starting point."""
-        relations, factors = self.changed_objective()
+        Args:
+            problem: Holds the corpora.
+            g: Each task's G.
+            objective: By default `changed_objective`. A relation may hold its matrix already.
+        """
+        relations, factors = objective or self.changed_objective()
         return make_cmf(
-            [relation.replace(matrix=_matrix(relation, problem, g)) for relation in relations],
+            [r.replace(matrix=_matrix(r, problem, g)) if r.data else r for r in relations],
             self.rank,
             {name: _bound(options, problem) for name, options in factors.items()},
             solver=self.solver,
@@ -158,42 +169,57 @@ class CollectiveMethod(Method[State]):
             seed=self.seed,
         )
 
-    def factorize(
+    def train(
         self,
-        problem: Problem,
-        tasks: Tensor,
-        g: Cooccurrence,
-        first_task_rows: Tensor,
-        make_state: Callable[[Tensor, Tensor], State],
-    ) -> State:
-        """Run Algorithm 1, and report on the fit.
-
-        Args:
-            problem: Holds the corpora.
-            tasks: (tasks, ways).
-            g: Each task's G.
-            first_task_rows: (l,), the bridge rows of the task whose factors are shown.
-            make_state: Makes the result from U (tasks, d, rank) and V (tasks, h, rank).
-        """
+        module: "CMF",
+        state: Callable[[], State] | None,
+        ranker: Ranker | None,
+        curves: str = "cmf",
+    ) -> None:
+        """Run Algorithm 1. After each iteration, any watchers get the state and the ranker."""
         from htl.factorization import train  # Lightning takes seconds to import
 
-        module, watch = self.module(problem, g), watcher.get()
-
-        def factors() -> tuple[Tensor, Tensor]:
-            return module.model.entries("U"), module.model.entries("V")
+        watch, watch_ranking = watcher.get(), ranking_watcher.get()
 
         def on_iteration(step: int) -> None:
-            if watch:
-                watch(make_state(*factors()), step)
+            if watch and state:
+                watch(state(), step)
+            if watch_ranking and ranker:
+                watch_ranking(ranker, step)
 
-        train(module, self.max_iterations, on_iteration)
+        train(module, self.max_iterations, on_iteration, curves)
+
+    def report(
+        self, module: "CMF", problem: Problem, tasks: Tensor, rows: Tensor, loadings: Tensor
+    ) -> None:
+        """Report on a fit, and show its factors on the first task's bridge rows (l,)."""
         monitor().measure("cmf_objective", module.objective)
         monitor().measure("cmf_iterations", module.iterations)
         monitor().measure("cmf_converged", module.converged)
-        u, v = factors()
-        loadings = (g.left @ u)[0, : len(first_task_rows)]
-        show_factors(problem, tasks[0], first_task_rows, loadings, v[0])
-        return make_state(u, v)
+        show_factors(problem, tasks, rows, loadings, module.model.entries("V")[0])
+
+
+@dataclass
+class FactorRanker(Ranker):
+    """Ranks tags by a factorization's predictions, as they are when it is asked.
+
+    Args:
+        model: Of one task.
+        features: Maps target instances (n, d) to what multiplies U.
+    """
+
+    model: Factorization
+    features: Callable[[Matrix], Matrix]
+
+    def of_instances(self, instances: Matrix) -> Tensor:
+        model, features = self.model, self.features(instances)
+        if model.relation("G").features:
+            return model.predict("G", features)[0]
+        return features @ model.entries("U")[0] @ model.entries("V")[0].T
+
+    def of_documents(self, rows: Tensor) -> Tensor | None:
+        is_fitted = any(relation.name == "F" for relation in self.model.relations)
+        return self.model.predict("F", rows=rows)[0] if is_fitted else None
 
 
 @dataclass(kw_only=True)
@@ -209,12 +235,13 @@ class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
         max_iterations: The limit on iterations of Algorithm 1.
         tolerance: The relative decrease of the objective at which a task stops. By default 1e-5
             under the squared loss, and else 1e-4.
-        loss: A module that returns the loss entry by entry, for all relations.
-        solver: Minimises the objective in one factor.
+        loss: A module that returns the loss of each entry or each row, for all relations.
+        solver: Minimises the objective in one factor. By default `Automatic`.
         relations: Changes to ``G`` and ``F``, and further relations, by name. Each takes the keys
-            ``data``, ``rows``, ``columns``, ``weight``, ``loss`` and ``zeros``; see `Relation`.
+            ``data``, ``rows``, ``columns``, ``weight``, ``loss``, ``zeros``, ``row_bias`` and
+            ``column_bias``; see `Relation`.
         factors: By a factor's name, the keys ``penalty``, ``regularizer`` and ``nonnegative``.
-        seed: For the random start.
+        seed: For the random start, and for a random loss.
         svm_cost: LibSVM's C.
 
     Example:
@@ -230,10 +257,51 @@ class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
         CollectiveMethod.__post_init__(self)
         EncodingMethod.__post_init__(self)
 
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        total = super().footprint(problem, instances, ways)
+        total += bridge_footprint(problem, ways, self.bridge, 10 * self.rank)
+        if self.bridge != "all" and self.needs_documents:  # each task has its own W
+            corpora = [problem.corpus, *problem.corpora.values()]
+            total += 8 * self.rank * sum(each.shape[0] for each in corpora if each is not None)
+        if self.bridge != "all" and not self.changed_objective()[0][0].is_quadratic:  # and its G
+            total += problem.target.shape[1] * problem.need_bridge().source.shape[1]
+        return total
+
     def prepare(self, problem: Problem, tasks: Tensor) -> Encoder:
         rows = problem.bridge_rows(tasks, self.bridge)
         g, shown = cooccurrence(problem, rows), rows[0][rows[0] >= 0]
-        return self.factorize(problem, tasks, g, shown, lambda u, v: Projection(problem.scaling, u))
+        if self.bridge == "all":
+            module = self._whole_bridge_fit(problem)
+        else:
+            module = self.module(problem, g)
+            self.train(module, partial(_projection, problem, module), None)
+        loadings = (g.left @ module.model.entries("U"))[0, : len(shown)]
+        self.report(module, problem, tasks[0], shown, loadings)
+        return _projection(problem, module)
+
+    def ranker(self, problem: Problem) -> Ranker:
+        """``x U V^T``, from one fit on the whole bridge, whatever rows the tasks use."""
+        return _ranker(problem, self._whole_bridge_fit(problem))
+
+    def _whole_bridge_fit(self, problem: Problem) -> "CMF":
+        def fit() -> "CMF":
+            module = self.module(problem, cooccurrence(problem, problem.whole_bridge()[None]))
+            state, ranker = partial(_projection, problem, module), _ranker(problem, module)
+            if self.bridge == "all":
+                self.train(module, state, ranker)
+            else:
+                self.train(module, None, ranker, "cmf_whole_bridge")
+            return module
+
+        return shared_fit(self, problem, fit)
+
+
+def _projection(problem: Problem, module: "CMF") -> Encoder:
+    return Projection(problem.scaling, module.model.entries("U"))
+
+
+def _ranker(problem: Problem, module: "CMF") -> Ranker:
+    return FactorRanker(module.model, partial(scale, scaling=problem.scaling))
 
 
 def _connected_factors(relations: list[Relation]) -> set[str]:

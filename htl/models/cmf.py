@@ -10,7 +10,7 @@ from torch import nn
 
 from htl.data.matrices import ORDINARY, exact_matrix, in_unit, to_weights, unit_of
 from htl.factorization import (
-    ConjugateGradient,
+    Automatic,
     Factorization,
     FactorOptions,
     Relation,
@@ -65,7 +65,7 @@ class CMF(AuxiliaryDataEstimator):
     auxiliary = ("side",)
     default_objects: ClassVar[Mapping[str, Callable[[], Any]]] = {
         "loss": Squared,
-        "solver": ConjugateGradient,
+        "solver": Automatic,
     }
 
     def _fitted(

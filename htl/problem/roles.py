@@ -291,6 +291,10 @@ class Problem:
             )
         return matches[tasks]
 
+    def whole_bridge(self) -> Tensor:
+        """The bridge rows (l,) of a fit that serves all tasks."""
+        return self.bridge_rows(torch.empty(0, device=self.device), "all")[0]
+
     def bridge_rows(self, tasks: Tensor, selection: Selection) -> Tensor:
         """Each task's bridge rows (tasks, n), padded with -1; or (1, l) for ``all``."""
         if selection == "all":

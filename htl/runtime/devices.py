@@ -107,8 +107,26 @@ def spans(count: int, cost: int, budget: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
+def _seed_number(seed: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(seed).encode()).digest()[:7])
+
+
 def uniform(shape: tuple[int, ...], *seed: object, device: torch.device) -> Tensor:
     """Float64 draws from [0, 1) that depend on ``seed`` alone: not on device or global state."""
-    digest = hashlib.sha256(repr(seed).encode()).digest()
-    generator = torch.Generator("cpu").manual_seed(int.from_bytes(digest[:7]))
+    generator = torch.Generator("cpu").manual_seed(_seed_number(seed))
     return torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu").to(device)
+
+
+@contextmanager
+def seeded(*seed: object, device: torch.device) -> Iterator[None]:
+    """Within it, torch's draws on the CPU and this device follow ``seed``. Then they resume."""
+    generators = [torch.default_generator]
+    generators += torch.cuda.default_generators[device.index :][:1] if device.type == "cuda" else []
+    states = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed(_seed_number(seed))
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)

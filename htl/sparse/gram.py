@@ -1,7 +1,8 @@
 """A corpus F (k, h), held as its documents or as its Gram matrix, which the squared loss needs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ class Gram:
 
     matrix: Tensor
     documents: int
+    sums: Tensor | None = None
+    """(h,), the sum of the documents, which a column bias needs."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,7 +39,11 @@ class Gram:
         return self.matrix.dtype
 
     def to(self, device: torch.device) -> "Gram":
-        return Gram(self.matrix.to(device), self.documents)
+        return self.changed(self.matrix.to(device), lambda sums: sums.to(device))
+
+    def changed(self, matrix: Tensor, change: Callable[[Tensor], Tensor]) -> "Gram":
+        """With another matrix, and the function applied to any sums."""
+        return Gram(matrix, self.documents, None if self.sums is None else change(self.sums))
 
 
 Corpus = Matrix | Gram
@@ -62,14 +69,14 @@ def squared_column_norms(corpus: Corpus) -> Tensor:
 def with_scaled_columns(corpus: Corpus, factors: Tensor) -> Corpus:
     """F with each column multiplied by its entry of ``factors`` (h,)."""
     if isinstance(corpus, Gram):
-        return Gram(corpus.matrix * factors * factors[:, None], corpus.documents)
+        return corpus.changed(corpus.matrix * factors * factors[:, None], factors.mul)
     return scale_columns(corpus, factors)
 
 
 def with_columns_in_order(corpus: Corpus, order: Tensor) -> Corpus:
     """``F[:, order]``."""
     if isinstance(corpus, Gram):
-        return Gram(corpus.matrix[order][:, order], corpus.documents)
+        return corpus.changed(corpus.matrix[order][:, order], lambda sums: sums[order])
     return take(corpus.mT, order).mT
 
 
@@ -77,13 +84,15 @@ def joined(blocks: Iterable[Sparse | Gram], summarise: bool) -> Sparse | Gram:
     """Concatenate blocks of documents; or with ``summarise``, add up a smaller Gram matrix."""
     pending: list[Sparse] = []
     total: Tensor | int = 0
+    sums: Any = 0
     documents = 0
     for block in blocks:
         documents, width = documents + block.shape[0], block.shape[1]
         if isinstance(block, Gram):
-            total = total + block.matrix.double()
+            total, sums = total + block.matrix.double(), sums + block.sums
         else:
             pending.append(block)
+            sums = sums + block.columns.bincount(block.values.double(), width) if summarise else 0
         entries = sum(len(each.values) for each in pending)
         is_large = entries > max(width**2 / 2, LEAST_SUMMARISED)
         if summarise and is_large and width**2 <= MOST_GRAM_ENTRIES:
@@ -91,4 +100,4 @@ def joined(blocks: Iterable[Sparse | Gram], summarise: bool) -> Sparse | Gram:
     if not isinstance(total, Tensor):
         return Sparse.from_blocks(pending)
     rest = Sparse.from_blocks(pending).column_gram if pending else 0
-    return Gram((total + rest).float(), documents)
+    return Gram((total + rest).float(), documents, sums.float())

@@ -47,6 +47,10 @@ class Solver(ABC, Generic[State]):
     patience: ClassVar[int] = 1
     """A task stops after this many iterations in a row that lower its objective too little."""
 
+    def suited_to(self, model: Factorization) -> "Solver[Any]":
+        """The solver that does the work on this objective: usually this one."""
+        return self
+
     def check(self, model: Factorization) -> None:
         """Raise `InputError` for an objective that this solver cannot minimise."""
 
@@ -64,16 +68,16 @@ class Solver(ABC, Generic[State]):
 
     @torch.no_grad()
     def update(
-        self, model: Factorization, name: str, active: Tensor, memory: dict[str, Any]
+        self, model: Factorization, name: str, shares: Tensor, memory: dict[str, Any]
     ) -> tuple[Tensor, Tensor]:
-        """Update one factor, for the tasks of the mask ``active`` (tasks,).
+        """Update one block. Each task takes its share (tasks,) of the step; 0 leaves it as it is.
 
         Returns:
             The gradient's norm before the update, and a mask of the tasks that stalled, (tasks,).
         """
         block = model.block(name)
         block.memory = memory
-        norm, state = block.gradient_norm(), self.init(block, active)
+        norm, state = block.gradient_norm(), self.init(block, shares > 0)
         if not norm.isfinite().all():
             raise InputError(
                 f"the factorization diverged: {model.diverged_term(name)} is not finite"
@@ -82,9 +86,9 @@ class Solver(ABC, Generic[State]):
             state = self.step(block, state)
             if state.done.all():
                 break
-        block.commit(state.x, active, getattr(state, "gradient", None))
+        block.commit(state.x, shares, getattr(state, "gradient", None))
         model.moved(name)
-        if block.is_costly and not model.factors[name].gram().isfinite().all():
+        if block.is_costly and not model.parts(name)[0].gram().isfinite().all():
             raise InputError(
                 f"the factorization diverged: {model.diverged_term(name)} is not finite"
             )

@@ -55,11 +55,7 @@ class ConjugateGradient(GradientSolver[Descent]):
     costly_steps = 2
 
     def check(self, model: Factorization) -> None:
-        nonsmooth = [each.name for each in model.regularizers if not each.is_smooth]
-        nonsmooth += [
-            f"a non-negative {name}" for name in model.updated if model.options[name].nonnegative
-        ]
-        if nonsmooth:
+        if nonsmooth := model.nonsmooth_parts():
             raise InputError(
                 f"solver=cg needs a smooth objective, not {nonsmooth[0]}; use solver=prox"
             )

@@ -1,5 +1,7 @@
 """Each block in closed form: alternating least squares."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,11 +9,15 @@ from htl.factorization.blocks import Block
 from htl.factorization.objective import Factorization
 from htl.factorization.quadratic import Quadratic
 from htl.factorization.solvers.base import Point, Solver
+from htl.factorization.solvers.cg import ConjugateGradient
 from htl.runtime.errors import InputError
 
 
 class Exact(Solver[Point]):
     """Solves the normal equations of each block. It needs the squared loss and L2 penalties.
+
+    With row features or biases a block's rows do not share a Hessian, and conjugate gradient
+    solves its normal equations.
 
     Example:
         >>> from htl.factorization import Relation, make_cmf, train
@@ -20,6 +26,13 @@ class Exact(Solver[Point]):
         >>> round(float(cmf.objective))
         57
     """
+
+    def suited_to(self, model: Factorization) -> Solver[Any]:
+        if all(map(model.is_ridge, model.updated)) and not all(
+            map(model.is_quadratic, model.updated)
+        ):
+            return ConjugateGradient(max_steps=100, tolerance=1e-6)
+        return self
 
     def check(self, model: Factorization) -> None:
         for name in model.updated:

@@ -73,16 +73,12 @@ class FusedMethod(Method[Views]):
         kernels = 2 * instances * min(height, MOST_LANDMARKS) + 16 * ways * height
         return 2 * super().footprint(problem, instances, ways) + kernels
 
-    def whole_bridge(self, problem: Problem, tasks: Tensor) -> Tensor:
-        """The bridge rows (l,) that all tasks learn from."""
-        return problem.bridge_rows(tasks, "all")[0]
-
-    def regression(self, problem: Problem, rows: Tensor) -> BridgeRegression:
-        """Kernel ridge regression from the target side of these rows, shared by all batches."""
+    def regression(self, problem: Problem) -> BridgeRegression:
+        """Kernel ridge regression from the whole bridge's target side, shared by all batches."""
         settings = self.uses("kernel"), self.seed
         return problem.derived(
             ("regression", settings),
-            lambda: BridgeRegression(problem.scaled_bridge(rows), *settings),
+            lambda: BridgeRegression(problem.scaled_bridge(problem.whole_bridge()), *settings),
         )
 
     def views(self, problem: Problem, rows: Tensor, transferred: Readout) -> Views:

@@ -1,56 +1,71 @@
-"""HTLIC on whitened kernel components of the images, checked on held-out rows of the bridge."""
+"""HTLIC as a model of the bridge's tags given its images, under any loss."""
 
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from htl.factorization import Cooccurrence
-from htl.methods.htlic import CollectiveMethod
+from htl.factorization import Cooccurrence, Factorization
+from htl.factorization.descent import largest_penalty, start_biases
+from htl.methods.base import shared_fit
+from htl.methods.htlic import CollectiveMethod, FactorRanker, Objective
 from htl.methods.plus.base import FusedMethod
 from htl.methods.plus.fusion import Hypothesis, Views
-from htl.methods.plus.regression import Readout, trust
-from htl.problem import Problem, holds_target_instances
+from htl.methods.plus.regression import Readout
+from htl.methods.plus.selection import Split, best_penalty
+from htl.methods.ranking import Ranker
+from htl.problem import Problem, holds_target_instances, scale
 from htl.runtime.errors import InputError
-from htl.runtime.monitor import monitor
-from htl.sparse import (
-    Matrix,
-    entrywise,
-    pack,
-    reciprocal,
-    scale_columns,
-    squared_norms,
-    take,
-    unit_rows,
-)
+from htl.runtime.monitor import Monitor, monitor
+from htl.sparse import Matrix, entrywise, pack, reciprocal, scale_columns, take, unit_rows
 from htl.sparse.gram import Corpus, Gram, squared_column_norms, with_scaled_columns
-from htl.sparse.linalg import centred, principal_axes
+from htl.sparse.linalg import centred, cross_moment
 
-KERNEL_COMPONENTS = 256
-"""The height of G. The ridge damps later components, so they would add time and little else."""
-LEAST_SQUARED_NORM = 1000
-"""The least squared norm of G. The L2 penalty would shrink a smaller G's factors to zero."""
-TAG_TOPICS = 8
-"""The tags' principal components on which the ridge and trust are judged. Single tags are noisy."""
+if TYPE_CHECKING:
+    from htl.factorization import CMF
+
+KERNEL_COMPONENTS = 400
+"""The height of U. The penalty damps later components, so they would add time and little else."""
+MOST_DOCUMENTS = 100
+"""A tag's column of F is scaled down to weigh as much as this many documents at most."""
 TRANSFERRED_VARIANCES = (0.05, 0.15, 0.45)
 """From a bridge that says little about a task's classes, to one that explains nearly half."""
 LEAST_REFERENCE_SHARE = 1e-3
-"""A direction whose signal is under this share of the strongest one's is always damped."""
+"""A direction whose variance is under this share of the strongest one's is always damped."""
+
+
+@dataclass
+class BridgeFit:
+    """The factorization of the whole bridge, and what its hidden rows said of it."""
+
+    module: "CMF"
+    phi: Readout
+    features: Tensor
+    """(l, c), phi of the bridge's instances."""
+    tags: Matrix
+    """(l, h), weighted by their rarity and at unit norm."""
+    penalty: float
+    trust: Tensor
+    shrinkage: Tensor
 
 
 @dataclass(kw_only=True)
 class HTLICPlus(CollectiveMethod[Views], FusedMethod):
-    """Zhu et al.'s Eq. 1, with G as the covariance of whitened image components and tags.
+    """Fits the bridge's tags as ``T ~ phi(Z) U V^T + b`` beside the documents' ``F ~ W V^T + c``.
 
-    The tag factor V gives each bridge image its coordinates, and a kernel ridge regression
-    predicts them from the image. Each direction is weighted by how well it is predicted on
-    held-out images. A Gaussian process then adds the target's labels.
+    phi is an image's kernel components, and ``phi(x) U`` are its transferred features. One fit
+    serves all tasks. A Gaussian process then adds the target's labels, and expects a task's classes
+    to differ along the directions in which the tags of its bridge rows do.
 
     Args:
+        penalty: The weight of each factor's squared norm. By default it is chosen on hidden rows of
+            the bridge, so that losses of different scales get a fair trial.
+        bridge: The rows that give a task its directions: those ``relevant`` to it, or ``all``.
         without: Ingredients to switch off, for an ablation; docs/plus.md lists them.
-        rank, tradeoff, penalty, bridge, start, max_iterations, tolerance, loss, solver, relations,
-            factors, seed: As for `HTLIC`. Here G has negative entries, so a loss for counts
-            fits only F.
+        rank, tradeoff, start, max_iterations, tolerance, loss, solver, relations, factors, seed: As
+            for `HTLIC`. The relation of the tags is named G here too.
 
     Example:
         >>> from htl import Protocol, evaluate
@@ -59,6 +74,8 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         True
     """
 
+    penalty: float | None = None
+
     lacks = ("sharpening", "shared_words")
     hypotheses = tuple(Hypothesis(transferred=variance) for variance in TRANSFERRED_VARIANCES)
 
@@ -66,40 +83,88 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         CollectiveMethod.__post_init__(self)
         FusedMethod.__post_init__(self)
 
+    def objective(self, penalty: float) -> Objective:
+        (g, f), factors = super().objective(penalty)
+        # A bias could make the prediction of a non-negative loss negative.
+        bias = not getattr(self.loss, "nonnegative", False)
+        relations = [
+            g.replace(matrix="bridge_source", column_bias=bias),
+            f.replace(column_bias=bias),
+        ]
+        return relations, factors
+
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        bridge = problem.need_bridge().target.shape[0] * (KERNEL_COMPONENTS + 12 * self.rank)
+        bridge = problem.need_bridge().target.shape[0] * 8 * self.rank
         return super().footprint(problem, instances, ways) + bridge
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Views:
+        fit = shared_fit(self, problem, partial(self._fit, problem, tasks))
+        monitor().measure("bridge_trust", fit.trust.expand(len(tasks)))
+        monitor().measure("penalty", fit.trust.new_full((len(tasks),), fit.penalty))
+        loadings = fit.features @ fit.module.model.entries("U")[0]
+        self.report(fit.module, problem, tasks[0], problem.whole_bridge(), loadings)
+        return self._task_views(problem, tasks, fit)
+
+    def ranker(self, problem: Problem) -> Ranker:
+        """``phi(x) U V^T + b``, from the fit that classifies."""
+        return _ranker(problem, shared_fit(self, problem, partial(self._fit, problem, None)))
+
+    def _fit(self, problem: Problem, tasks: Tensor | None) -> BridgeFit:
+        """Factorize the whole bridge. A watcher is shown the views of these tasks."""
         if not holds_target_instances(problem.need_bridge().kind):
             raise InputError("htlic_plus needs a bridge of target instances, and not a dictionary")
-        rows = self.whole_bridge(problem, tasks)
-        regression, tags = self.regression(problem, rows), self._weighted_tags(problem, rows)
-        topics = _tag_topics(tags)
-        ridge = regression.choose_ridge(topics)
-        bridge_trust = trust(regression.fit(topics[None], ridge)[1][0], topics)
-        monitor().measure("bridge_trust", bridge_trust.expand(len(tasks)))
+        phi, features = self.regression(problem).components(KERNEL_COMPONENTS)
+        tags = take(problem.need_bridge().tags, problem.whole_bridge())
+        split, weigh = Split.of(features, tags, self.seed), partial(self._weighted, problem)
+        penalty, trial = self._trial(problem, split, len(features))
+        damped = problem.derived("damped corpora", lambda: problem.with_corpora(_damped))
+        module = self._module(damped, features, tags, self.changed_objective(penalty))
+        trust, shrinkage = split.trust(trial, weigh), split.shrinkage(trial)
+        fit = BridgeFit(module, phi, features, weigh(tags), penalty, trust, shrinkage)
+        state = None if tasks is None else partial(self._task_views, problem, tasks, fit)
+        self.train(module, state, _ranker(problem, fit))
+        return fit
 
-        if self.bridge == "all":
-            relevant = torch.ones(1, len(rows), dtype=torch.bool, device=rows.device)
-        else:
-            relevant = problem.class_matches(tasks).any(1)[:, rows]
-        task_rows = pack(relevant)
-        components = regression.whitened(ridge, KERNEL_COMPONENTS)[task_rows]
-        g = _rescaled_cooccurrence(centred(components, task_rows >= 0), take(tags, task_rows))
+    def _module(
+        self, problem: Problem, features: Tensor, tags: Matrix, objective: Objective
+    ) -> "CMF":
+        (g, *others), factors = objective
+        if g.data == "bridge_source":
+            g = g.replace(matrix=tags, features=features)
+        cooccurrence = Cooccurrence(features[None], take(tags, _all_rows(tags)[None]))
+        return self.module(problem, cooccurrence, ([g, *others], factors))
 
-        def views(u: Tensor, v: Tensor) -> Views:
-            coordinates = centred(tags @ v, relevant)
-            fitted = regression.fit(coordinates, ridge)
-            readout = self._calibrated(*fitted, coordinates, relevant, tasks, bridge_trust)
-            return self.views(problem, rows, readout)
+    def _trial(self, problem: Problem, split: Split, rows: int) -> tuple[float, Factorization]:
+        """The penalty for so many rows, and the fit of the split's tags alone that goes with it."""
+        from htl.factorization import train
 
-        normalised = problem.derived("unit corpora", lambda: problem.with_corpora(_unit_columns))
-        return self.factorize(normalised, tasks, g, rows[relevant[0]], views)
+        growth = (rows / len(split.features)) ** 0.5  # as that of the noise in the gradient
 
-    def _weighted_tags(self, problem: Problem, rows: Tensor) -> Matrix:
-        """(l, h): each row's tags, weighted by their idf in the corpus, at unit norm."""
-        tags = take(problem.need_bridge().tags, rows)
+        @cache
+        def fitted(penalty: float) -> Factorization:
+            (g, *_), factors = self.changed_objective(penalty)
+            objective = [g], {name: factors[name] for name in ("V", "U")}
+            module = self._module(problem, split.features, split.tags, objective)
+            train(module, self.max_iterations)
+            return module.model
+
+        with monitor().progress("Penalties tried", None) as advance, Monitor().listening():
+
+            def score(penalty: float) -> float:
+                value = split.tags_map(fitted(penalty))
+                advance(1)
+                return value
+
+            if self.penalty is not None:
+                return self.penalty, fitted(self.penalty / growth)
+            g = self.changed_objective()[0][0].replace(matrix=split.tags, features=split.features)
+            start_biases(untrained := Factorization([g], 1, seed=self.seed))
+            largest = float(largest_penalty(untrained, g))
+            penalty = best_penalty(largest, score) if largest > 0 else self.default_penalty
+            return growth * penalty, fitted(penalty)
+
+    def _weighted(self, problem: Problem, tags: Matrix) -> Matrix:
+        """Rows of tags (l, h), weighted by their idf in the corpus, at unit norm."""
         if self.uses("document_idf") and problem.corpus is not None:
             corpus = problem.corpus
             present = corpus if isinstance(corpus, Gram) else entrywise(corpus, torch.sign)
@@ -109,57 +174,43 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
             tags = scale_columns(tags, idf)
         return unit_rows(tags)
 
-    def _calibrated(
-        self,
-        readout: Readout,
-        held_out: Tensor,
-        coordinates: Tensor,
-        relevant: Tensor,
-        tasks: Tensor,
-        bridge_trust: Tensor,
-    ) -> Readout:
-        """Rotate the predictions to the axes of their held-out covariance, and weight each axis.
-
-        Args:
-            readout: Predicts the coordinates from an image.
-            held_out: (tasks, l, rank), its leave-one-out predictions.
-            coordinates: (tasks, l, rank), centred on each task's rows, and zero on the others.
-            relevant: (tasks, l), true for a task's rows.
-            tasks: (tasks, ways).
-            bridge_trust: The norm that the result has on average.
-        """
-        counts = relevant.sum(1, keepdim=True)
-        centre = (relevant[:, None, :].double() @ held_out) * reciprocal(counts.double())[..., None]
-        held_out = (held_out - centre) * relevant[..., None]
-        agreement = held_out.mT @ coordinates.double()
-        covariances, axes = torch.linalg.eigh(agreement + agreement.mT)
-        variances = squared_norms((held_out @ axes).mT)
-        gains = torch.ones_like(variances)
+    def _task_views(self, problem: Problem, tasks: Tensor, fit: BridgeFit) -> Views:
+        """``phi(x) U``, centred on each task's bridge rows, and stretched as their tags vary."""
+        whole, model = problem.whole_bridge(), fit.module.model
+        rows, directions = _all_rows(fit.tags)[None], self.rank
+        if self.bridge != "all":
+            rows = pack(problem.class_matches(tasks).any(1)[:, whole])
+            directions = min(tasks.shape[1] - 1, self.rank)
+        u, v, present = model.entries("U")[0], model.entries("V")[0], rows >= 0
+        counts = present.sum(1)[:, None, None].clamp_min(1)
+        embedded = take(fit.features @ u, rows)
+        centre = embedded.sum(1, True) / counts
+        coordinates = centred(take(fit.tags @ v, rows), present)
+        variances, axes = torch.linalg.eigh(cross_moment(coordinates, coordinates))
+        stretch = axes * variances.clamp_min(0).sqrt()[:, None, :]
+        stretched = centred(embedded, present).double() @ stretch
+        variances, axes = torch.linalg.eigh(cross_moment(stretched, stretched) / counts)
+        variances = variances.clamp_min(0)
+        gains, norm = torch.ones_like(variances), 1 / fit.shrinkage
         if self.uses("calibration"):
-            slopes = covariances.clamp_min(0) / 2 * reciprocal(variances)
             # The classes need ways - 1 directions. Weaker ones than those are damped further.
-            signal = slopes.square() * variances
-            reference = signal.topk(min(tasks.shape[1] - 1, self.rank)).values[:, -1:]
-            reference = reference.clamp_min(LEAST_REFERENCE_SHARE * signal.amax(1, True))
-            gains = slopes * (signal * reciprocal(reference)).clamp_max(1).sqrt()
-        total = (gains.square() * variances).sum(1, keepdim=True) / counts
-        gains = gains * reciprocal(total).sqrt() * (bridge_trust if self.uses("calibration") else 1)
-        return readout.then(centre, axes * gains[:, None, :])
+            reference = variances[:, -directions, None]
+            reference = reference.clamp_min(LEAST_REFERENCE_SHARE * variances[:, -1:])
+            gains, norm = (variances * reciprocal(reference)).clamp_max(1), norm * fit.trust
+        gains = norm * gains * reciprocal((gains.square() * variances).sum(1, True)).sqrt()
+        transferred = fit.phi.then(u.new_zeros(1), u).then(centre, stretch @ axes * gains[:, None])
+        return self.views(problem, whole, transferred)
 
 
-def _rescaled_cooccurrence(components: Tensor, tags: Matrix) -> Cooccurrence:
-    """G with the squared norm of F, whose h columns are at unit norm, or `LEAST_SQUARED_NORM`."""
-    wanted = max(tags.shape[-1], LEAST_SQUARED_NORM)
-    scales = (wanted * reciprocal(Cooccurrence(components, tags).squared_norm)).sqrt()
-    return Cooccurrence(components * scales.to(components.dtype)[:, None, None], tags)
+def _all_rows(matrix: Matrix) -> Tensor:
+    return torch.arange(matrix.shape[0], device=matrix.device)
 
 
-def _tag_topics(tags: Matrix) -> Tensor:
-    """(l, `TAG_TOPICS`): the rows' leading principal components, roughly."""
-    all_rows = torch.ones(1, tags.shape[0], dtype=torch.bool, device=tags.device)
-    return (tags @ principal_axes(tags, all_rows, TAG_TOPICS, iterations=4))[0].double()
+def _ranker(problem: Problem, fit: BridgeFit) -> Ranker:
+    return FactorRanker(fit.module.model, lambda x: fit.phi(scale(x, problem.scaling)))
 
 
-def _unit_columns(corpus: Corpus) -> Corpus:
-    """With each tag's column at unit norm, so that common words do not dominate V."""
-    return with_scaled_columns(corpus, reciprocal(squared_column_norms(corpus)).sqrt())
+def _damped(corpus: Corpus) -> Corpus:
+    """With the columns of common words scaled down, so that they do not dominate V."""
+    shares = MOST_DOCUMENTS * reciprocal(squared_column_norms(corpus))
+    return with_scaled_columns(corpus, shares.clamp_max(1).sqrt())

@@ -118,10 +118,15 @@ class BridgeRegression:
         offsets = mean - self._mean @ weights
         return Readout(self.kernel, weights.to(dtype), offsets.to(dtype)), held_out
 
-    def whitened(self, ridge: float, count: int) -> Tensor:
-        """(l, count): the leading kernel components, each over the root of eigenvalue + ridge."""
-        scales = (self._eigenvalues[:count] + ridge).rsqrt()
-        return self._components[:, :count] * scales.to(self._components.dtype)
+    def components(self, count: int) -> tuple[Readout, Tensor]:
+        """The map to the leading kernel components, and its values (l, count) on the instances.
+
+        They are scaled so that all components together have a mean squared norm of 1.
+        """
+        scale, dtype = self._variance**-0.5, self._components.dtype
+        weights = scale * self._basis[:, :count]
+        readout = Readout(self.kernel, weights.to(dtype), (-self._mean @ weights).to(dtype))
+        return readout, scale * self._components[:, :count]
 
 
 def trust(predicted: Tensor, actual: Tensor) -> Tensor:

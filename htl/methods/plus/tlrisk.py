@@ -75,7 +75,7 @@ class TLRiskPlus(FusedMethod):
         return False
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Views:
-        source, rows = problem.need_source(), self.whole_bridge(problem, tasks)
+        source, rows = problem.need_source(), problem.whole_bridge()
         if holds_target_instances(problem.need_bridge().kind):
             transferred = self._through_instances(problem, source, rows, tasks)
         else:
@@ -117,7 +117,7 @@ class TLRiskPlus(FusedMethod):
         labels = labels / labels.square().mean().sqrt()
         if self.uses("sharpening"):
             labels = (SHARPNESS * labels).softmax(1)
-        regression = self.regression(problem, rows)
+        regression = self.regression(problem)
         readout, (held_out,) = regression.fit(labels[None], regression.choose_ridge(labels))
         bridge_trust = self._trust(held_out, labels, tasks)
 

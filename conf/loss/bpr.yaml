@@ -1,0 +1,2 @@
+_target_: htl.factorization.BPR
+negatives: 10  # draws for each positive entry

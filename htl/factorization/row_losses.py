@@ -1,0 +1,115 @@
+"""Losses that rank the entries of a row. They return one value for each row.
+
+They use the public contract of `htl.factorization.losses` and nothing else, so each is a template
+for a loss of your own.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from htl.factorization.losses import CountLoss
+from htl.runtime.errors import check_integer, check_number
+
+
+class Softmax(CountLoss):
+    """The cross-entropy of a row's targets under the softmax of its predictions.
+
+    Example:
+        >>> Softmax()(torch.zeros(1, 4), torch.tensor([[1.0, 0.0, 0.0, 0.0]])).exp()
+        tensor([4.])
+    """
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return -(target * prediction.log_softmax(1)).sum(1)
+
+
+class InfoNCE(CountLoss):
+    """CLIP's loss (Radford et al. 2021): a row picks out its tags, and a tag its rows in a batch.
+
+    Args:
+        temperature: Divides the predictions.
+        learn_temperature: Whether to train it. It then trades against the penalty, as a lower
+            temperature does with smaller factors.
+        batch_rows: The most rows in a batch.
+
+    Example:
+        >>> InfoNCE()(torch.zeros(4, 4), torch.eye(4)).exp().tolist()
+        [4.0, 4.0, 4.0, 4.0]
+    """
+
+    def __init__(
+        self, temperature: float = 1.0, learn_temperature: bool = False, batch_rows: int = 1024
+    ) -> None:
+        super().__init__()
+        check_number("temperature", temperature, 1e-9)
+        check_integer("batch_rows", batch_rows, 2)
+        self.temperature, self.learn_temperature = temperature, learn_temperature
+        self.batch_rows, start = batch_rows, torch.tensor(float(temperature), device="cpu").log()
+        self.log_temperature = nn.Parameter(start, requires_grad=learn_temperature)
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        logits = prediction / self.log_temperature.exp()
+        return -(target * (logits.log_softmax(1) + logits.log_softmax(0))).sum(1) / 2
+
+
+class SampledLoss(CountLoss):
+    """Compares each positive entry with entries of its row, which are drawn uniformly.
+
+    Args:
+        negatives: The number of draws for each positive entry.
+    """
+
+    def __init__(self, negatives: int = 10) -> None:
+        super().__init__()
+        check_integer("negatives", negatives, 1, 10_000)
+        self.negatives = negatives
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        rows, tags = target.nonzero(as_tuple=True)
+        drawn = torch.randint(target.shape[1], (len(rows), self.negatives), device=target.device)
+        pairs = rows[:, None], torch.cat([tags[:, None], drawn], 1)
+        scores, values = prediction[pairs], target[pairs]
+        is_negative = values[:, 1:] < values[:, :1]
+        losses = self.of_leads(scores[:, :1] - scores[:, 1:], is_negative, target.shape[1])
+        return target.new_zeros(len(target)).index_add(0, rows, values[:, 0] * losses)
+
+    def of_leads(self, leads: Tensor, is_negative: Tensor, width: int) -> Tensor:
+        """Each positive entry's loss (positives,), which its target then multiplies.
+
+        Args:
+            leads: (positives, draws), its prediction less that of each draw.
+            is_negative: (positives, draws), true for the draws that have a lower target.
+            width: The number of entries in a row.
+        """
+        raise NotImplementedError
+
+
+class BPR(SampledLoss):
+    """Bayesian personalised ranking (Rendle et al. 2009): the logistic loss of sampled pairs.
+
+    Example:
+        >>> float(BPR()(torch.tensor([[50.0, 0.0]]), torch.tensor([[1.0, 0.0]]))) < 1e-9
+        True
+    """
+
+    def of_leads(self, leads: Tensor, is_negative: Tensor, width: int) -> Tensor:
+        return (F.softplus(-leads) * is_negative).mean(1)
+
+
+class WARP(SampledLoss):
+    """Weighted approximate-rank pairwise loss (Weston et al. 2011).
+
+    It is the hinge loss of the first draw that violates the margin, times the logarithm of the
+    positive entry's rank, which is estimated from the number of draws that this took.
+
+    Example:
+        >>> WARP()(torch.tensor([[2.0, 0.0]]), torch.tensor([[1.0, 0.0]]))
+        tensor([0.])
+    """
+
+    def of_leads(self, leads: Tensor, is_negative: Tensor, width: int) -> Tensor:
+        hinges = F.relu(1 - leads) * is_negative
+        first = (hinges > 0).byte().argmax(1, keepdim=True)
+        ranks = (width - 1) // (first + 1)
+        return (ranks.to(leads.dtype).log1p() * hinges.gather(1, first))[:, 0]
