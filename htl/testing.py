@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
-from htl.factorization import ConjugateGradient, Factorization, Proximal, Relation
+from htl.factorization import Automatic, Factorization, Relation
+from htl.factorization.forms import checked_values, form_of
 from htl.factorization.shortcuts import declared_shortcut
 from htl.factorization.starts import random_start
 from htl.problem import Bridge, Problem, Source
-from htl.runtime.devices import uniform
+from htl.runtime.devices import seeded, uniform
 from htl.runtime.errors import InputError
 
 _CPU = torch.device("cpu")
@@ -41,8 +43,9 @@ def example_problem() -> tuple[Problem, Tensor]:
 def check_loss(loss: nn.Module, target: Tensor | None = None) -> None:
     """Raise `AssertionError`, with the cause, unless the module works as a factorization's loss.
 
-    Checks the shape of its result, that its values are finite, its gradient against finite
-    differences, its ``sum_at_zero`` against the sum of its ``forward``, and that a fit lowers it.
+    Checks the shape of its result, that its values are finite and follow from the seed, its
+    gradients in the prediction and in its parameters against finite differences, its
+    ``sum_at_zero`` against the sum of its ``forward``, and that a fit lowers it.
 
     Args:
         loss: The module. The checks run on a copy, on the CPU and in float64.
@@ -51,25 +54,33 @@ def check_loss(loss: nn.Module, target: Tensor | None = None) -> None:
 
     Example:
         >>> check_loss(nn.MSELoss(reduction="none"))
-        >>> check_loss(nn.MSELoss())
+        >>> check_loss(nn.MSELoss())  # doctest: +ELLIPSIS
         Traceback (most recent call last):
-        AssertionError: MSELoss must return the loss entry by entry, in the prediction's shape
+        AssertionError: MSELoss must return the loss entry by entry, or one value for each row; ...
     """
     if not isinstance(loss, nn.Module):
         raise AssertionError(f"a loss is an instance of torch.nn.Module, not {loss!r}")
     loss = copy.deepcopy(loss).to(_CPU, torch.float64)
     targets = list(_accepted_targets(loss)) if target is None else [target.to(_CPU, torch.float64)]
     _require(bool(targets), "refuses both counts and binary values; pass a target", loss)
-    for matrix in targets:
-        shift = 0.0 if getattr(loss, "nonnegative", False) else 0.5
-        for size in (0.2, 1.5):
-            rows, columns = (
-                size * (uniform((2, height, 3), height, side, device=_CPU) - shift)
-                for side, height in enumerate(matrix.shape)
-            )
-            _check_values(loss, rows @ columns.mT, matrix.expand(2, -1, -1))
-            _check_shortcut(loss, rows, columns)
-        _check_descent(loss, matrix)
+    try:
+        with torch.enable_grad():
+            for matrix in targets:
+                _check_on(loss, matrix)
+    except InputError as error:
+        raise AssertionError(str(error)) from error
+
+
+def _check_on(loss: nn.Module, matrix: Tensor) -> None:
+    shift = 0.0 if getattr(loss, "nonnegative", False) else 0.5
+    for size in (0.2, 1.5):
+        rows, columns = (
+            size * (uniform((2, height, 3), height, side, device=_CPU) - shift)
+            for side, height in enumerate(matrix.shape)
+        )
+        _check_values(loss, rows[0] @ columns[0].T, matrix)
+        _check_shortcut(loss, rows, columns)
+    _check_descent(loss, matrix)
 
 
 def _require(holds: bool | Tensor, failure: str, loss: nn.Module) -> None:
@@ -81,38 +92,51 @@ def _accepted_targets(loss: nn.Module) -> Iterator[Tensor]:
     counts = (6 * uniform((12, 7), "targets", device=_CPU) - 2).floor().clamp_min(0)
     for matrix in (counts, counts.sign()):
         try:
-            Relation("check", "rows", "columns", matrix, loss=loss)
-        except InputError:
+            getattr(loss, "check_targets", len)(matrix.flatten())
+        except ValueError:
             continue
         yield matrix
 
 
 def _check_values(loss: nn.Module, prediction: Tensor, target: Tensor) -> None:
+    parameters = {name: each for name, each in loss.named_parameters() if each.requires_grad}
+
+    def call(prediction: Tensor, target: Tensor, *trained: Tensor) -> Tensor:
+        with seeded(0, device=_CPU):
+            named = dict(zip(parameters, trained, strict=False))
+            values = functional_call(loss, named, (prediction, target))
+        return checked_values(loss, values, prediction)
+
     variable, given = prediction.clone().requires_grad_(), target.clone()
-    with torch.enable_grad():
-        values = loss(variable, given)
-        has_shape = getattr(values, "shape", None) == prediction.shape
-        _require(has_shape, "must return the loss entry by entry, in the prediction's shape", loss)
-        _require(torch.equal(given, target), "changes its target in place", loss)
-        _require(values.isfinite().all(), "is not finite; does it need nonnegative = True?", loss)
-        _require(values.requires_grad, "has no gradient in the prediction", loss)
-        (gradient,) = torch.autograd.grad(values.sum(), variable)
-    alone = loss(prediction[:1, :2, :3], target[:1, :2, :3])
-    _require(torch.allclose(alone, values[:1, :2, :3]), "lets entries depend on each other", loss)
-    step = 1e-7
-    differences = (loss(prediction + step, target) - loss(prediction - step, target)) / (2 * step)
-    agrees = torch.allclose(gradient, differences, rtol=1e-4, atol=1e-5)
+    values = call(variable, given)
+    _require(torch.equal(given, target), "changes its target in place", loss)
+    _require(values.isfinite().all(), "is not finite; does it need nonnegative = True?", loss)
+    _require(values.requires_grad, "has no gradient in the prediction", loss)
+    if not (form := form_of(loss, target.shape[1], target)).is_random:
+        others_changed = call(*(torch.cat([x[:1], x[1:] / 2]) for x in (prediction, target)))
+        reads_size = form.reads_batch and torch.allclose(values[0], others_changed[0])
+        _require(not reads_size, "depends on the number of rows; do not divide by it", loss)
+    for name in parameters:
+        _require(name in form.parameters, f"has no gradient in its parameter {name}", loss)
+    inputs = variable, *(each.detach().clone().requires_grad_() for each in parameters.values())
+    agrees = torch.autograd.gradcheck(
+        lambda x, *trained: call(x, target, *trained),
+        inputs,
+        eps=1e-7,
+        rtol=1e-4,
+        raise_exception=False,
+        fast_mode=prediction.numel() > 1000,
+    )
     _require(agrees, "has a gradient that differs from finite differences", loss)
 
 
 def _check_shortcut(loss: nn.Module, rows: Tensor, columns: Tensor) -> None:
     if (shortcut := declared_shortcut(loss)) is None:
         return
-    with torch.enable_grad():
-        factors = rows.clone().requires_grad_(), columns.clone().requires_grad_()
-        prediction = factors[0] @ factors[1].mT
-        sums = shortcut(*factors), loss(prediction, torch.zeros_like(prediction)).sum((1, 2))
-        short, plain = ([total, *torch.autograd.grad(total.sum(), factors)] for total in sums)
+    factors = rows.clone().requires_grad_(), columns.clone().requires_grad_()
+    prediction = factors[0] @ factors[1].mT
+    sums = shortcut(*factors), loss(prediction, torch.zeros_like(prediction)).sum((1, 2))
+    short, plain = ([total, *torch.autograd.grad(total.sum(), factors)] for total in sums)
     agrees = all(
         a.shape == b.shape and torch.allclose(a, b) for a, b in zip(short, plain, strict=True)
     )
@@ -123,11 +147,11 @@ def _check_descent(loss: nn.Module, matrix: Tensor) -> None:
     """A fit must lower the loss, and its predictions must stay bounded."""
     relation = Relation("check", "rows", "columns", matrix, 10.0, loss)
     model = Factorization([relation], 3)
-    solver = Proximal() if getattr(loss, "nonnegative", False) else ConjugateGradient()
+    solver = Automatic().suited_to(model)
     random_start(model, 0)
-    before, all_tasks = model.terms()["loss_check"], torch.ones(1, dtype=torch.bool, device=_CPU)
+    before, all_tasks = model.terms()["loss_check"], matrix.new_ones(1)
     try:
-        for name in model.updated * 8:
+        for name in model.blocks * 8:
             solver.update(model, name, all_tasks, {})
     except InputError:
         _require(False, "diverges in a fit", loss)

@@ -70,7 +70,7 @@ class FactorModel(nn.Module):
 
     def _completed(self, name: str, options: FactorOptions) -> FactorOptions:
         """With the constraint that the losses need, and with `L2` terms added into the penalty."""
-        needed = any(getattr(r.loss, "nonnegative", False) for r in self.relations_of(name))
+        needed = any(r.is_nonnegative for r in self.relations_of(name))
         ridges = [module for module in options.regularizers if type(module) is L2]
         return replace(
             options,
@@ -114,6 +114,8 @@ class FactorModel(nn.Module):
         bias = Factor(self._zeros(relation.columns, 1))
         if isinstance(relation.column_bias, Tensor):
             bias.assign(relation.column_bias[..., None])
+        elif relation.is_nonnegative:
+            bias.assign(relation.operator.column_means() / 2)
         elif self.is_spanned(relation):
             bias.assign(relation.operator.column_means())
         return bias
@@ -131,7 +133,7 @@ class FactorModel(nn.Module):
         return {
             r: bias
             for r, bias in self.column_biases.items()
-            if r.columns == name and r.column_bias is True and not self.is_spanned(r)
+            if r.columns == name and r.column_bias is True and not (self.is_spanned(r) or r.is_nonnegative)
         }
 
     def parts(self, name: str) -> list[Factor]:

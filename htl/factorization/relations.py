@@ -33,7 +33,7 @@ class Relation(nn.Module):
             a row for each feature, and the relation can predict new rows from their features.
         row_bias: Whether to fit a, which has the penalty of the factor ``rows``.
         column_bias: Whether to fit b, which has no penalty; or its fixed values, (tasks or 1,
-            columns).
+            columns). Under a non-negative loss b is not fitted, but half of each column's mean.
 
     Example:
         >>> relation = Relation("G", "U", "V", torch.ones(4, 3), weight=0.85)
@@ -64,6 +64,9 @@ class Relation(nn.Module):
         check_choice(f"{name}.row_bias", row_bias, (True, False))
         if not isinstance(column_bias, Tensor):
             check_choice(f"{name}.column_bias", column_bias, (True, False))
+        if row_bias and getattr(loss, "nonnegative", False):
+            cause = f"{type(loss).__name__} needs predictions of at least 0"
+            raise InputError(f"{cause}, which {name}.row_bias could undo")
         if rows == columns:
             raise InputError(f"the relation {name} needs two different factors")
         if not isinstance(loss, nn.Module):
@@ -90,6 +93,9 @@ class Relation(nn.Module):
         if self.features is not None and self.features.shape[1] != height:
             counts = f"{height} rows, and features for {self.features.shape[1]}"
             raise InputError(f"the relation {self.name} has {counts}")
+        if self.is_nonnegative and self.features and (self.features.held.values < 0).any():
+            cause = f"{type(self.loss).__name__} needs predictions of at least 0"
+            raise InputError(f"{cause}, and the relation {self.name} has negative features")
         self.loss.to(like.device)
         self._check_targets()
         self.form = Form() if self.is_quadratic else form_of(self.loss, width, like)
@@ -105,6 +111,11 @@ class Relation(nn.Module):
     def is_product(self) -> bool:
         """Whether the prediction is the plain product of the factors, without features or bias."""
         return self.features is None and not self.row_bias and self.column_bias is False
+
+    @property
+    def is_nonnegative(self) -> bool:
+        """Whether the loss needs predictions of at least 0."""
+        return bool(getattr(self.loss, "nonnegative", False))
 
     def _check_targets(self) -> None:
         if not (check := getattr(self.loss, "check_targets", None)):

@@ -16,7 +16,7 @@ from htl.factorization import (
     TorchOptimizer,
     entrywise,
 )
-from htl.factorization.losses import declared_shortcut
+from htl.factorization.shortcuts import declared_shortcut
 from htl.factorization.quadratic import SpannedFactor
 from htl.factorization.training import train
 from htl.methods import HTLIC

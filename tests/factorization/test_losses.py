@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from htl import InputError
-from htl.factorization import Huber, Logistic, Poisson, Relation, Squared, entrywise, losses
+from htl.factorization import Huber, Logistic, Poisson, Relation, entrywise, shortcuts
 from htl.factorization.entrywise import RelationLoss
 from htl.testing import check_loss
 
@@ -43,12 +43,12 @@ def variant(base, **members):
         (variant(nn.Module, forward=lambda s, p, t: (p - t).detach() ** 2), "no gradient"),
         (
             variant(nn.Module, forward=lambda s, p, t: (p - t) ** 2 / p.numel()),
-            "depend on each other",
+            "depends on the number of rows",
         ),
         (variant(nn.Module, forward=lambda s, p, t: (p - t.mul_(2)) ** 2), "in place"),
         (variant(nn.Module, forward=lambda s, p, t: 0 * p), "not lowered"),
         (variant(nn.Module, forward=lambda s, p, t: p - t), "no minimum|diverges"),
-        (variant(Huber, sum_at_zero=Squared.sum_at_zero), "shortcut"),
+        (variant(Huber, sum_at_zero=staticmethod(shortcuts.sum_of_squares)), "shortcut"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -74,7 +74,7 @@ def test_the_losses_are_what_they_are_called():
 @pytest.mark.parametrize("of_rows", [True, False])
 def test_pieces_and_shortcuts_equal_the_whole_sum(loss, zeros, sparse, of_rows, monkeypatch):
     monkeypatch.setattr(entrywise, "block_budget", lambda device: 14)
-    monkeypatch.setattr(losses, "block_budget", lambda device: 30)
+    monkeypatch.setattr(shortcuts, "block_budget", lambda device: 30)
     matrix = counts(30, 7, density=0.3).sign()
     # Of very unequal lengths, so that Huber's bound rules out some rows and columns but not all.
     factors = [(counts(3, n, 2, density=1, seed=n) / 4) ** 4 / 2 for n in (30, 7)]

@@ -52,6 +52,8 @@ class FusedMethod(Method[Views]):
 
     lacks: ClassVar[Sequence[str]]
     """The ingredients that only the other method has."""
+    kernel_width: ClassVar[float] = 0.5
+    """As `BridgeRegression` takes it."""
     hypotheses: ClassVar[Sequence[Hypothesis]]
     """The models to average. Without ``weighing``, only the middle one is used."""
 
@@ -75,7 +77,7 @@ class FusedMethod(Method[Views]):
 
     def regression(self, problem: Problem) -> BridgeRegression:
         """Kernel ridge regression from the whole bridge's target side, shared by all batches."""
-        settings = self.uses("kernel"), self.seed
+        settings = self.kernel_width * self.uses("kernel"), self.seed
         return problem.derived(
             ("regression", settings),
             lambda: BridgeRegression(problem.scaled_bridge(problem.whole_bridge()), *settings),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from htl.factorization import Cooccurrence, Factorization
+from htl.factorization import Cooccurrence, Factorization, FactorOptions
 from htl.factorization.descent import largest_penalty, start_biases
 from htl.methods.base import shared_fit
 from htl.methods.htlic import CollectiveMethod, FactorRanker, Objective
@@ -30,8 +30,10 @@ KERNEL_COMPONENTS = 400
 """The height of U. The penalty damps later components, so they would add time and little else."""
 MOST_DOCUMENTS = 100
 """A tag's column of F is scaled down to weigh as much as this many documents at most."""
-TRANSFERRED_VARIANCES = (0.05, 0.15, 0.45)
-"""From a bridge that says little about a task's classes, to one that explains nearly half."""
+DOCUMENT_PENALTY = 0.1
+"""W's share of the penalty, which is chosen for the bridge and would shrink the documents away."""
+TRANSFERRED_VARIANCES = (0.15, 0.45, 1.5)
+"""From a bridge that says little about a task's classes, to one that separates them."""
 LEAST_REFERENCE_SHARE = 1e-3
 """A direction whose variance is under this share of the strongest one's is always damped."""
 
@@ -77,6 +79,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
     penalty: float | None = None
 
     lacks = ("sharpening", "shared_words")
+    kernel_width = 1.0
     hypotheses = tuple(Hypothesis(transferred=variance) for variance in TRANSFERRED_VARIANCES)
 
     def __post_init__(self) -> None:
@@ -85,13 +88,10 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
 
     def objective(self, penalty: float) -> Objective:
         (g, f), factors = super().objective(penalty)
-        # A bias could make the prediction of a non-negative loss negative.
-        bias = not getattr(self.loss, "nonnegative", False)
-        relations = [
-            g.replace(matrix="bridge_source", column_bias=bias),
-            f.replace(column_bias=bias),
-        ]
-        return relations, factors
+        g = g.replace(matrix="bridge_source", column_bias=True)
+        return [g, f.replace(column_bias=True)], factors | {
+            "W": FactorOptions(DOCUMENT_PENALTY * penalty)
+        }
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
         bridge = problem.need_bridge().target.shape[0] * 8 * self.rank
@@ -113,9 +113,14 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         """Factorize the whole bridge. A watcher is shown the views of these tasks."""
         if not holds_target_instances(problem.need_bridge().kind):
             raise InputError("htlic_plus needs a bridge of target instances, and not a dictionary")
-        phi, features = self.regression(problem).components(KERNEL_COMPONENTS)
-        tags = take(problem.need_bridge().tags, problem.whole_bridge())
-        split, weigh = Split.of(features, tags, self.seed), partial(self._weighted, problem)
+        regression, rows = self.regression(problem), problem.whole_bridge()
+        if is_signed := not self.changed_objective()[0][0].is_nonnegative:
+            phi, features = regression.components(KERNEL_COMPONENTS)
+        else:
+            phi = regression.similarities(KERNEL_COMPONENTS)
+            features = phi(problem.scaled_bridge(rows))
+        tags, weigh = take(problem.need_bridge().tags, rows), partial(self._weighted, problem)
+        split = Split.of(features, tags, self.seed, centre=is_signed)
         penalty, trial = self._trial(problem, split, len(features))
         damped = problem.derived("damped corpora", lambda: problem.with_corpora(_damped))
         module = self._module(damped, features, tags, self.changed_objective(penalty))

@@ -65,20 +65,20 @@ class BridgeRegression:
 
     Args:
         instances: (l, d), dense or sparse.
-        gaussian: Whether the kernel is Gaussian, or linear.
+        width: The Gaussian kernel falls to 1/e at this share of the mean squared distance between
+            instances. With 0 the kernel is linear.
         seed: For the sample.
     """
 
-    def __init__(self, instances: Matrix, gaussian: bool, seed: int) -> None:
+    def __init__(self, instances: Matrix, width: float, seed: int) -> None:
         count = instances.shape[0]
         most = min(MOST_LANDMARKS, max(MOST_LANDMARKS // 2, MOST_COMPONENT_ENTRIES // count))
         shuffled = uniform((count,), seed, "landmarks", device=instances.device).argsort()
         landmarks = take(instances, shuffled[:most].sort().values)
-        # The kernel falls to 1/e at half the mean squared distance between instances.
         variance = float(
             squared_norms(landmarks).mean() - inner_products(landmarks, landmarks).mean()
         )
-        self.kernel = Kernel(landmarks, 1 / max(variance, 1e-6) if gaussian else 0.0)
+        self.kernel = Kernel(landmarks, 0.5 / (width * max(variance, 1e-6)) if width else 0.0)
         rounding = 10 * torch.finfo(instances.dtype).eps
         values, axes = torch.linalg.eigh(self.kernel(landmarks).double())
         to_features = axes * reciprocal(values * (values > rounding * values[-1])).sqrt()
@@ -127,6 +127,14 @@ class BridgeRegression:
         weights = scale * self._basis[:, :count]
         readout = Readout(self.kernel, weights.to(dtype), (-self._mean @ weights).to(dtype))
         return readout, scale * self._components[:, :count]
+
+    def similarities(self, count: int) -> Readout:
+        """The map to an instance's similarities to at most so many of the landmarks."""
+        landmarks, gamma = self.kernel.landmarks, self.kernel.gamma
+        height = landmarks.shape[0]
+        kept = torch.arange(0, height, -(-height // count), device=landmarks.device)
+        weights = torch.eye(len(kept), dtype=landmarks.dtype, device=landmarks.device)
+        return Readout(Kernel(take(landmarks, kept), gamma), weights, 0 * weights[0])
 
 
 def trust(predicted: Tensor, actual: Tensor) -> Tensor:

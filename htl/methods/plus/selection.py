@@ -18,8 +18,10 @@ HIDDEN_SHARE = 0.25
 """Of the bridge's rows."""
 MOST_ROWS = 8192
 """A longer bridge is sampled, as its penalty follows from the sample's."""
-FIRST_HALVINGS, MOST_HALVINGS = 3, 10
-"""The search starts at 1/8 of the largest useful penalty, and goes no lower than 1/1024."""
+FIRST_HALVINGS, MOST_HALVINGS = 3, 14
+"""The search starts at 1/8 of the largest useful penalty, and goes no lower than 1/16,384."""
+LEVEL = 0.002
+"""The search goes on over a score that is lower than the best by less than this."""
 TAG_TOPICS = 8
 """The tags' principal components on which trust is judged. Single tags are noisy."""
 
@@ -34,13 +36,13 @@ class Split:
     hidden_tags: Matrix
 
     @classmethod
-    def of(cls, features: Tensor, tags: Matrix, seed: int) -> "Split":
-        """A random split, with the features centred on the rows to fit."""
+    def of(cls, features: Tensor, tags: Matrix, seed: int, centre: bool) -> "Split":
+        """A random split, whose features may be centred on the rows to fit."""
         order = uniform(features.shape[:1], seed, "penalty", device=features.device).argsort()
         order = order[:MOST_ROWS]
         count = int(HIDDEN_SHARE * len(order))
         hidden, kept = order[: max(1, count)].sort().values, order[count:].sort().values
-        mean = features[kept].mean(0)
+        mean = features[kept].mean(0) * centre
         return cls(
             features[kept] - mean, take(tags, kept), features[hidden] - mean, take(tags, hidden)
         )
@@ -78,13 +80,23 @@ class Split:
 def best_penalty(largest: float, score: Callable[[float], float]) -> float:
     """Climb to the best-scoring of ``largest`` / 2, / 4, / 8 and so on.
 
+    The result is the top of the parabola through that one and its two neighbours, over the
+    penalty's logarithm.
+
     Example:
-        >>> best_penalty(64, lambda penalty: -abs(penalty - 2.2))
-        2.0
+        >>> import math
+        >>> round(best_penalty(64, lambda penalty: -math.log(penalty / 2.5) ** 2), 6)
+        2.5
     """
     at = cache(lambda halvings: score(largest / 2**halvings))
     best = FIRST_HALVINGS
-    for step in (-1, 1):
-        while 1 <= best + step <= MOST_HALVINGS and at(best + step) > at(best):
-            best += step
-    return largest / 2**best
+    for further in (range(best + 1, MOST_HALVINGS + 1), range(best - 1, 0, -1)):
+        for halvings in further if best == FIRST_HALVINGS else ():
+            if at(halvings) < at(best) - LEVEL:
+                break
+            best = max(best, halvings, key=at)
+    offset = 0.0
+    if 1 < best < MOST_HALVINGS:
+        before, after = at(best) - at(best - 1), at(best) - at(best + 1)
+        offset = (before - after) / (2 * (before + after) or 1)
+    return largest / 2 ** (best + offset)

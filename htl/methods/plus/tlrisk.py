@@ -93,19 +93,19 @@ class TLRiskPlus(FusedMethod):
     ) -> Tensor:
         """(l, classes): the source's scores of the bridge's rows, centred over the classes."""
         captions = unit_rows(take(problem.need_bridge().source, rows))
-        classes, gaussian = len(problem.classes), self.uses("kernel")
+        classes, width = len(problem.classes), self.kernel_width * self.uses("kernel")
         if _holds_words(source.documents):
             word_scores = _centred(_class_profiles(source.documents, source.labels, classes))
             show_translations(problem, tasks, word_scores.T[tasks], None)
             return captions @ word_scores
 
         def regressed() -> Tensor:
-            regression = BridgeRegression(unit_rows(source.documents), gaussian, self.seed)
+            regression = BridgeRegression(unit_rows(source.documents), width, self.seed)
             members = one_hot(source.labels, classes, torch.float64)
             classifier, _ = regression.fit(members[None], regression.choose_ridge(members))
             return _centred(classifier(captions)[0])
 
-        return problem.derived(("bridge scores", gaussian, self.seed), regressed)
+        return problem.derived(("bridge scores", width, self.seed), regressed)
 
     def _through_instances(
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor

@@ -32,7 +32,7 @@ def test_predictions_and_leave_one_out_equal_refitting(gaussian):
             else a @ b.T
         )
 
-    readout, left_out = BridgeRegression(X, gaussian, 0).fit(Y[None], 0.5)
+    readout, left_out = BridgeRegression(X, 0.5 * gaussian, 0).fit(Y[None], 0.5)
     new = counts(4, 6, seed=2)
     assert_close(readout(new)[0], ridge_with_intercept(kernel, list(range(20)), 0.5, new))
     for row in range(20):
@@ -42,19 +42,19 @@ def test_predictions_and_leave_one_out_equal_refitting(gaussian):
 
 def test_the_ridge_follows_the_noise_and_landmarks_approximate(monkeypatch):
     x = counts(300, 3, density=1) + counts(300, 3, seed=5) / 5
-    smooth, whole = x[:, :1].sin(), BridgeRegression(x, True, 0)
+    smooth, whole = x[:, :1].sin(), BridgeRegression(x, 0.5, 0)
     assert whole.choose_ridge(smooth) < whole.choose_ridge(counts(300, 1, seed=9)) / 100
     monkeypatch.setattr(regression, "MOST_LANDMARKS", 100)
-    readout, _ = BridgeRegression(x, True, 0).fit(smooth[None], 0.01)
+    readout, _ = BridgeRegression(x, 0.5, 0).fit(smooth[None], 0.01)
     assert readout.weights.shape[1] == 100
     assert (readout(x)[0] - smooth).abs().mean() < 0.02
 
 
 def test_blocks_of_rows_change_nothing(monkeypatch):
-    whole = BridgeRegression(X, True, 0).fit(Y[None], 0.5)
+    whole = BridgeRegression(X, 0.5, 0).fit(Y[None], 0.5)
     for module in (regression, linalg):
         monkeypatch.setattr(module, "block_budget", lambda device: 130)
-    in_blocks = BridgeRegression(X, True, 0).fit(Y[None], 0.5)
+    in_blocks = BridgeRegression(X, 0.5, 0).fit(Y[None], 0.5)
     assert_close((in_blocks[0](X), in_blocks[1]), (whole[0](X), whole[1]))
 
 
