@@ -37,7 +37,9 @@ def code_origin(run: Run) -> Origin:
     versions = run.results["versions"].items()
     # A build such as 2.14.1+cpu is the same code, and Python's own version changes no result.
     libraries = {name: str(v).partition("+")[0] for name, v in versions if name != "python"}
-    return libraries | run.results.get("code", {})
+    # A user's module may import a library, which then has both a version and a digest.
+    modules = {f"module {name}": digest for name, digest in run.results.get("code", {}).items()}
+    return {**libraries, **modules}
 
 
 def same_origin(first: Run, second: Run, key: str) -> bool:
