@@ -11,11 +11,11 @@ from torch import Tensor
 
 from htl.evaluation.holdout import Holdout
 from htl.methods.ranking import Ranker, average_precision, ranking_watcher
-from htl.problem import Problem
+from htl.problem import Bridge, Problem
 from htl.runtime.devices import block_budget, memory_budget, spans
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, dense_rows, entrywise, row_sums, stored, take
+from htl.sparse import Matrix, dense, dense_rows, entrywise, row_sums, stored, take
 from htl.sparse.entries import nonzero_entries
 from htl.sparse.gram import documents_of
 
@@ -61,7 +61,7 @@ class Popularity(Ranker):
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.in_bridge = problem, _column_counts(problem.need_bridge().tags)
+        self.problem, self.in_bridge = problem, _column_counts(_held_tags(problem.need_bridge()))
 
     def of_instances(self, instances: Matrix) -> Tensor:
         return self.in_bridge.expand(instances.shape[0], -1)
@@ -146,11 +146,23 @@ def _column_counts(matrix: Matrix) -> Tensor:
     return row_sums(entrywise(matrix, lambda values: (values > 0).to(values.dtype)).mT)
 
 
+def _held_tags(bridge: Bridge) -> Matrix:
+    """(l, h), positive where a row holds a tag.
+
+    Where all weights are positive, as those of topics are, a row holds those above their mean.
+    """
+    tags = bridge.tags
+    if int((stored(tags) > 0).sum()) < math.prod(tags.shape):
+        return tags
+    weights = dense(tags)
+    return (weights > weights.double().mean(0)).to(weights.dtype)
+
+
 def _of_bridge(ranker: Ranker, holdout: Holdout) -> dict[str, Queries]:
-    """``tags_map`` and ``instances_map``; or neither, if no tag or every tag is relevant."""
-    instances, tags = holdout.bridge.target, holdout.bridge.tags
+    """``tags_map`` and ``instances_map``; or neither, if no hidden row holds a tag."""
+    instances, tags = holdout.bridge.target, _held_tags(holdout.bridge)
     (height, width), device = tags.shape, tags.device
-    if int((stored(tags) > 0).sum()) in (0, height * width):
+    if not (stored(tags) > 0).any():
         return {}
 
     def of_rows(span: slice) -> tuple[Tensor, Tensor]:

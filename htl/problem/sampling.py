@@ -54,9 +54,8 @@ class Sample:
             return source
         entries = nonzero_entries(source)
         random_keys = uniform((len(entries.values),), self.seed, "tags", device=source.device)
-        rank_in_row = (entries.rows + random_keys).argsort().argsort() - entries.offsets[
-            entries.rows
-        ]
+        shuffled_within_rows = (entries.rows + random_keys).argsort().argsort()
+        rank_in_row = shuffled_within_rows - entries.offsets[entries.rows]
         return keep_entries(source, rank_in_row < self.tags)
 
     def of_bridge(self, relevant: Tensor) -> Tensor:

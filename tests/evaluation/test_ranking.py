@@ -79,10 +79,22 @@ def test_ties_do_not_flatter_a_constant_scorer():
     assert found["corpus_recall_at_10"].mean == 0
 
 
+def test_a_row_holds_the_topics_that_are_above_their_mean():
+    problem, ranker = small_problem()[0], Linear()
+    topics = replace(problem.bridge, source=1 + counts(42, 18), kind="paired")
+    holdout = hold_out(replace(problem, bridge=topics), 0.25)
+    hidden, visible = holdout.bridge.source, holdout.visible.bridge.source
+    naive = precisions(hidden > hidden.mean(0), ranker.of_instances(holdout.bridge.target))
+    found = measure_ranking(ranker, holdout)["tags_map"]
+    assert found.values.tolist() == pytest.approx([*naive.values()])
+    popularity = Popularity(holdout.visible).of_instances(problem.target)
+    assert popularity[0].tolist() == (visible > visible.mean(0)).sum(0).tolist()
+
+
 def test_what_cannot_be_measured_is_left_out(monkeypatch):
     problem, _ = small_problem()
-    topics = replace(problem.bridge, source=1 + counts(42, 18))
-    full = replace(problem, bridge=topics, corpus=1 + counts(60, 18))
+    every_tag = replace(problem.bridge, source=1 + counts(42, 18))
+    full = replace(problem, bridge=every_tag, corpus=1 + counts(60, 18))
     assert measure_ranking(Linear(), hold_out(full, 0.25)) == {}
     assert len(measure_ranking(Linear(), hold_out(replace(problem, corpus=None), 0.25))) == 2
     monkeypatch.delattr(Linear, "of_documents")
@@ -101,9 +113,8 @@ def test_bad_scores_are_refused():
 def test_retrieval_equals_a_naive_version(blocks):
     (problem, labels), ranker, paired = small_problem(), Linear(), counts(50, 18, seed=9)
     found = measure_retrieval(ranker, problem, problem.target, paired.to_sparse_coo(), labels)
-    scores = ranker.of_instances(problem.target) - ranker.of_instances(problem.bridge.target).mean(
-        0
-    )
+    mean_scores = ranker.of_instances(problem.bridge.target).mean(0)
+    scores = ranker.of_instances(problem.target) - mean_scores
     cosines = cosine_similarity(scores, paired - dense(problem.bridge.source).mean(0))
     relevant = labels[:, None] == labels
     assert by_id(found["target_query_map"]) == pytest.approx(precisions(relevant, cosines))

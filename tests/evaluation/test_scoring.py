@@ -6,6 +6,7 @@ import torch
 from htl import Protocol, evaluate
 from htl.evaluation import predict, scoring
 from htl.methods import Orig
+from htl.methods.base import shared_fit, sharing_fits
 from htl.runtime.monitor import Monitor
 
 from helpers import METHODS, small_problem
@@ -64,3 +65,19 @@ def test_a_large_pool_is_cut_by_repeats(monkeypatch):
     method.fit = lambda s, labelled: pools.append(labelled.rows.height) or Orig().fit(s, labelled)
     evaluate(method, *small_problem(), Protocol(ways="all", shots=3, repeats=20))
     assert 12 < max(pools) <= 30
+
+
+def test_a_fit_is_shared_by_batches_and_by_nested_evaluations(monkeypatch):
+    class Counting(Orig):
+        def prepare(self, problem, tasks):
+            shared_fit(self, problem, lambda: fits.append(len(tasks)))
+            return super().prepare(problem, tasks)
+
+    monkeypatch.setattr(scoring, "memory_budget", lambda device: 1)
+    fits, method, data = [], Counting(), (*small_problem(), Protocol(repeats=1))
+    evaluate(method, *data)
+    assert fits == [1]
+    with sharing_fits():
+        evaluate(method, *data)
+        evaluate(method, *data)
+    assert fits == [1, 1]
