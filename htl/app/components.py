@@ -96,6 +96,11 @@ class Components:
         return has_ranker(self.method) and getattr(self.data, "paired", None) is not None
 
     @property
+    def chooses_penalty(self) -> bool:
+        """Whether ``method.penalty`` is read and is null, which leaves it to the method."""
+        return getattr(self.method, "penalty", 0) is None and "method.penalty" not in self.unread
+
+    @property
     def unread(self) -> Unread:
         """The keys and groups that have no effect on this run, each with what would read it."""
         return unread_settings(self)
@@ -146,7 +151,8 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
     for group in taken & BUILT_IN.keys():
         added = _instantiate(group, config) if settings[group] else {}
         groups[group] = {name: _instantiate(name, config) for name in BUILT_IN[group]} | added
-    method = _call("method", make_method, seed=seed, **shared, **groups)
+    given = _without_unset(shared, make_method.func)
+    method = _call("method", make_method, seed=seed, **given, **groups)
     sources = {name: [f"method.{name}"] for name in shared}
     sources |= {name: [name, *BUILT_IN.get(name, ())] for name in [*METHOD_GROUPS, *BUILT_IN]}
     takers = [make_method.func, *(type(groups[name]) for name in taken & {*METHOD_GROUPS})]
@@ -191,6 +197,14 @@ def base_config() -> Settings:
     """The keys that every run has, with their defaults."""
     text = files("htl.conf").joinpath("config.yaml").read_text("utf-8")
     return cast(Settings, OmegaConf.to_container(OmegaConf.create(text)))
+
+
+def _without_unset(settings: Settings, method: Callable[..., object]) -> Settings:
+    """The settings, less those left at a default of null for which the method has its own."""
+    parameters = inspect.signature(method).parameters.values()
+    optional = {each.name for each in parameters if each.default is not each.empty}
+    unset = {key for key, default in base_config()["method"].items() if default is None} & optional
+    return {key: value for key, value in settings.items() if value is not None or key not in unset}
 
 
 def _instantiate(key: str, config: DictConfig, **overrides: Any) -> Any:

@@ -72,8 +72,10 @@ def _used_features(matrix: Corpus) -> int:
     return int(used.count_nonzero())
 
 
-def describe_diagnostics(diagnostics: Mapping[str, float]) -> Iterator[str]:
+def describe_diagnostics(diagnostics: Mapping[str, float], chose_penalty: bool) -> Iterator[str]:
     """A sentence for each diagnostic that the user should see."""
+    if chose_penalty and (penalty := diagnostics.get("penalty")) is not None:
+        yield f"Chose method.penalty={penalty:.3g} on hidden rows of the bridge."
     if (share := diagnostics.get("untranslated_share")) is not None:
         yield f"Dropped {share:.1%} of the source's word weight, which has no translation."
     if (share := diagnostics.get("cmf_converged")) is not None:
@@ -115,7 +117,7 @@ def accuracy_table(
 def ranking_table(method: str, ranking: Mapping[str, Any]) -> str:
     """Each ranking measure in percent, beside that of popularity. A dash is one that it lacks."""
     if not (names := [n for n in RANKING_MEASURES if ranking[POPULARITY].get(n) is not None]):
-        return "There is no ranking to measure: the hidden rows have every tag, or none."
+        return "There is no ranking to measure: the hidden rows do not differ in their tags."
     width = max(len(method), len("100.0%"))
     lines = [f"{'ranking':<19}  {method:>{width}}  {POPULARITY}"]
     for name in names:

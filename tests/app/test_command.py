@@ -142,7 +142,7 @@ def test_a_label_is_never_written_as_a_formula(htl, tmp_path):
         (
             "+protocol.shot=1",
             "there is no setting protocol.shot; "
-            "Protocol has shots, total_shots, repeats, ways, tasks, validation_classes\n",
+            "Protocol has shots, total_shots, repeats, ways, tasks, validation_classes, holdout\n",
         ),
         ("features.descriptor.cell=0", "features.descriptor.cell must be"),
         ("seed=-1", "seed must be"),
@@ -162,7 +162,7 @@ def test_bad_input_gets_one_line_and_a_failed_run(htl, arguments, cause):
     ("argument", "cause"),
     [
         ("method.rnak=3", "there is no setting method.rnak"),
-        ("loss=mine", "there is no config loss/mine; there are huber"),
+        ("loss=mine", "there is no config loss/mine; there are bpr, huber"),
         ("G.loss.delta=1", "first choose the option"),
         ("method", "write key=value"),
     ],

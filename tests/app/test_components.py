@@ -24,6 +24,11 @@ def loss(monkeypatch):
     return lambda *overrides: method("loss._target_=htl.factorization.Records", *overrides).loss
 
 
+def test_a_setting_left_at_null_takes_the_methods_own_default():
+    assert (method().penalty, method("method=htlic_plus").penalty) == (1, None)
+    assert method("method=tlrisk", "method.words_per_class=null").words_per_class is None
+
+
 def test_hydras_own_keys_work(loss):
     nested = "+loss.options={inner:{_target_:htl.factorization.Huber}}"
     assert type(loss(nested).options) is dict

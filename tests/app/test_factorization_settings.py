@@ -22,6 +22,7 @@ def test_each_relation_takes_its_own_loss_and_sweeps_it(htl):
         ("V.regularizer=laplacian V.regularizer.neighbours=3", "laplacian_V"),
         ("U.regularizer=orthogonality loss=huber solver=adam", "orthogonality_U"),
         ("W.regularizer=l1 V.nonnegative=true solver=prox", "l1_W"),
+        ("V.regularizer=l1", "l1_V"),
         ("loss=poisson loss.link=identity solver=prox", "loss_F"),
         ("+relations.Z={data:bridge_target,rows:P,columns:U} +factors.P.penalty=2", "penalty_P"),
     ],
@@ -46,7 +47,7 @@ def test_two_corpora(htl, toy_folder):
     ("settings", "cause"),
     [
         ("loss=logistic", "Logistic does not fit the relation G: it needs values from 0 to 1"),
-        ("V.regularizer=l1", "use solver=prox"),
+        ("V.regularizer=l1 solver=cg", "use solver=prox"),
         ("loss=huber solver=exact", "solver=exact needs the squared loss"),
         ("U.regularizer=laplacian", "the Laplacian needs a graph"),
         ("+data.corpora.notes=notes.csv", "no relation reads data.corpora.notes"),

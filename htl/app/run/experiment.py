@@ -73,7 +73,8 @@ def run_experiment(
     table = console.accuracy_table(
         evaluations, protocol, str(recorder.device), recorder.fitted_on_test
     )
-    print(*console.describe_diagnostics(diagnostics), "", table, sep="\n")
+    sentences = console.describe_diagnostics(diagnostics, components.chooses_penalty)
+    print(*sentences, "", table, sep="\n")
     print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
     if ranking is not None:
         print(console.ranking_table(name, ranking), end="\n\n")
