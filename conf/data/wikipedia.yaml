@@ -4,6 +4,7 @@
 defaults:
   - features
   - _self_
+  - override /method: htlic_plus  # it ranks, which retrieval needs
 
 data:
   root: ???

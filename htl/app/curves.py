@@ -12,23 +12,31 @@ CONDITIONS = ("data", "tasks", "protocol", "control", "seed", DATA, CODE)
 """The keys that say what is measured. Tuning chooses among the values of the others."""
 
 
-def is_tuning(runs: Sequence[Run], metric: str) -> bool:
-    """Whether there is a choice among the runs, and a validation accuracy to make it by.
+def tuning_result(runs: Sequence[Run], metric: str) -> str | None:
+    """The `Run.value` by which to choose among the runs, or None if there is no choice to make.
 
-    A metric that reads no test label can be shown for every run, so it needs no choice.
+    It is the ranking measure that a sweeper optimised, or else the validation accuracy. A metric
+    that reads no test label can be shown for every run, so it needs no choice.
     """
     if metric in HOLDOUT_MEASURES:
-        return False
+        return None
+    result = next(filter(None, (run.tuned_measure for run in runs)), VALIDATION)
     keys = [key for key in varied_keys(runs) if not is_under(key, CONDITIONS)]
-    trials = [run for run in runs if run.validation_accuracy is not None]
-    return any(len({run.setting_text(key) for run in trials}) > 1 for key in keys)
+    trials = _having(runs, result)
+    has_choice = any(len({run.setting_text(key) for run in trials}) > 1 for key in keys)
+    return result if has_choice else None
+
+
+def _having(runs: Sequence[Run], result: str) -> list[Run]:
+    """The finished runs that have this result."""
+    return [run for run in runs if run.ok and run.value(result) is not None]
 
 
 def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
     """For each varied key with numeric values, the runs with this result as curves along it."""
     all_keys, by_axis = varied_keys(runs), {}
     keys = [key for key in all_keys if key != "seed"]
-    shown = [run for run in runs if run.ok and run.value(result) is not None]
+    shown = _having(runs, result)
     for axis in keys:
         other_keys = [key for key in keys if key != axis]
         curves: Curves = {}
@@ -44,9 +52,8 @@ def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
 
 def curves_to_show(runs: Sequence[Run], metric: str) -> tuple[str, dict[str, Curves]]:
     """The `Run.value` to draw for a metric, and its curves. Trials show no test result."""
-    if is_tuning(runs, metric):
-        trials = [run for run in runs if run.validation_accuracy is not None]
-        return VALIDATION, sweep_curves(trials, VALIDATION)
+    if result := tuning_result(runs, metric):
+        return result, sweep_curves(_having(runs, result), result)
     return metric, sweep_curves(runs, metric)
 
 

@@ -18,7 +18,7 @@ OmegaConf.register_new_resolver("run_name", run_name, replace=True)
 
 
 def job(config: DictConfig) -> float | None:
-    """Hydra's task function. Returns what a sweeper optimises, if there is one."""
+    """Hydra's task function. Returns a validation accuracy or a ranking measure, for a sweeper."""
     # Imported here, so that --help and a mistyped option do not wait for torch.
     with quick_imports():
         from htl.app.run.job import Job

@@ -86,8 +86,12 @@ class Run:
     @property
     def tuned_measure(self) -> str | None:
         """The ranking measure that a sweeper optimised with this run, if one did."""
-        objective = self.results.get("objective")
-        return objective if objective in HOLDOUT_MEASURES else None
+        name = self.results.get("tuned_on")
+        return name if name in HOLDOUT_MEASURES else None
+
+    @property
+    def _ranking(self) -> dict[str, Any]:
+        return self.results.get("ranking") or {}
 
     def value(self, name: str) -> float | None:
         """A result from 0 to 1, or None if the run lacks it.
@@ -95,14 +99,15 @@ class Run:
         Args:
             name: A key of ``results.json`` or of its ``ranking``. ``error`` gives the accuracy.
         """
-        results = self.results.get("ranking") or {} if name in RANKING_MEASURES else self.results
-        return results.get("accuracy" if name == "error" else name)
+        if name in RANKING_MEASURES:
+            return self._ranking.get(name)
+        return self.results.get("accuracy" if name == "error" else name)
 
     def built_in_baseline(self, name: str) -> float | None:
         """That result of ``popularity`` for a ranking measure, and otherwise of ``orig``."""
         if name not in RANKING_MEASURES:
             return self.results["orig_accuracy"]
-        return (self.results.get("ranking") or {}).get(POPULARITY, {}).get(name)
+        return self._ranking.get(POPULARITY, {}).get(name)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -148,7 +153,7 @@ class Run:
 
     def queries(self, column: str = "value") -> dict[str, dict[int, float]]:
         """A column of ``ranking.csv``, by measure and query. It is empty without rankings."""
-        if not (counts := (self.results.get("ranking") or {}).get("queries")):
+        if not (counts := self._ranking.get("queries")):
             return {}
         path = self.folder / QUERIES
         values: dict[str, dict[int, float]] = {name: {} for name in counts}

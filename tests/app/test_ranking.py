@@ -1,4 +1,4 @@
-"""The ranking measures through the commands, with a small method of a user's own."""
+"""The ranking measures through the commands, with htlic_plus and a small method of a user's own."""
 
 import csv
 from pathlib import Path
@@ -9,20 +9,22 @@ import torch
 from omegaconf import OmegaConf
 from scipy import stats
 
+from htl.app.main import main
 from htl.app.report import figures
 from htl.app.report.comparison import Comparison
 from htl.app.report.main import main as report
 from htl.app.runs import read_run, read_runs
 from htl.data import Features
-from htl.methods import Orig
+from htl.methods import HTLICPlus, Orig
 from htl.methods.base import shared_fit
 from htl.methods.ranking import Ranker, ranking_watcher
 from htl.runtime.monitor import monitor
 from htl.sparse import dense
 
-from helpers import counts, curve, results
+from helpers import counts, curve, events, results
 
 FITS = []
+PLUS = "method=htlic_plus", "method.rank=3", "method.max_iterations=3", "protocol.repeats=2"
 
 
 class Linear(Ranker):
@@ -122,9 +124,42 @@ def test_a_method_without_a_ranker_gives_only_popularity(htl):
     assert results()["ranking"]["popularity"]["tags_map"] > 0
 
 
-def test_a_corpus_is_read_as_documents(htl):
-    htl("method=htlic", "method.rank=2", "protocol.holdout=0.25", "protocol.repeats=2")
-    assert results()["ranking"]["popularity"]["corpus_recall_at_10"] > 0
+def test_every_method_and_loss_is_measured_on_the_same_queries(htl):
+    sweep = "-m", *PLUS[1:], "method=htlic,htlic_plus", "loss=squared,huber", "sample.tags=2"
+    assert htl(*sweep, "protocol.holdout=0.25").code == 0
+    first, *others = runs = read_runs([Path("sweep")])
+    assert [each.queries("popularity") for each in others] == [first.queries("popularity")] * 3
+    for each in runs:
+        for name in ("tags_map", "instances_map", "corpus_recall_at_10"):
+            *_, last = curve(each.folder, f"ranking/{name}").values()
+            assert 0 < each.value(name) == pytest.approx(last)
+
+
+def test_htlic_plus_fits_once_and_on_no_hidden_row(htl, toy, monkeypatch):
+    heights, fit = [], HTLICPlus._fit
+
+    def counted(method, problem, tasks):
+        heights.append(len(problem.bridge.target))
+        return fit(method, problem, tasks)
+
+    monkeypatch.setattr(HTLICPlus, "_fit", counted)
+    assert htl(*PLUS, "protocol.holdout=0.25", "protocol.validation_classes=2").code == 0
+    assert heights == [0.75 * len(toy[0].bridge.target)]
+
+
+def test_a_chosen_penalty_is_shown(htl):
+    out = htl(*PLUS).out
+    assert f"Chose method.penalty={results()['diagnostics']['penalty']:.3g} on hidden" in out
+    assert "Chose" not in htl(*PLUS, "method.penalty=2").out
+    assert results()["diagnostics"]["penalty"] == 2
+
+
+def test_a_loss_that_cannot_fit_does_not_end_the_sweep(htl, command):
+    outcome = htl("+experiment=losses", *PLUS[1:], "loss=softmax,squared", "F.zeros=0")
+    assert "1 of the sweep's 2 jobs failed" in outcome.err
+    markdown = command(report, "sweep").out
+    assert [row["status"] for row in summary()] == ["failed", "ok"]
+    assert "| loss=softmax |" in markdown.partition("Failed jobs")[2]
 
 
 def test_anothers_file_is_kept_and_a_lost_one_is_made_again(run):
@@ -179,9 +214,13 @@ def test_paired_rows_follow_the_tested_rows_in_the_bridges_unit(tmp_path):
     assert data.read().matrices.paired.flatten().tolist() == [0.5, 2, 2.5]
 
 
-def test_the_wikipedia_set(real_data, run):
-    run(f"data=wikipedia data.root={real_data}/wikipedia method=cca protocol.ways=all")
-    assert results()["accuracy"] > 0.1
+def test_retrieval_on_wikipedia_is_above_the_published_figures_for_pairs(real_data, command):
+    data = "data=wikipedia", f"data.root={real_data}/wikipedia"
+    command(main, *data, "protocol.ways=all", "hydra.run.dir=run")
+    ranking = results()["ranking"]
+    assert ranking["queries"] == {"target_query_map": 693, "source_query_map": 693}
+    assert ranking["target_query_map"] > 0.276
+    assert ranking["source_query_map"] > 0.212
 
 
 @pytest.mark.parametrize("named", ["", "report.metric=instances_map protocol.validation_classes=2"])
@@ -192,6 +231,12 @@ def test_a_study_optimises_a_ranking_measure(run, command, named):
     best = max(each.value(name) for each in read_runs([Path("sweep")]))
     assert OmegaConf.load("sweep/optimization_results.yaml").best_value == best
     assert f"| {name} | popularity | vs popularity |" in command(report, "sweep").out
+    assert [tag for tag in events("sweep/curves/ridge").Tags()["scalars"] if "map" not in tag] == []
+    markdown = command(report, "sweep", "--metric", "error").out
+    assert f"| {100 * best:.1f} | best |" in markdown
+    assert [float(row[name]) for row in summary() if row["best"] == "True"] == [best]
+    assert Path(f"sweep/{name}_vs_method.penalty.png").exists()
+    assert not Path("sweep/error_vs_method.penalty.png").exists()
 
 
 def test_a_trial_without_the_measure_fails(run):
@@ -203,7 +248,17 @@ def test_a_trial_without_the_measure_fails(run):
 def test_the_losses_experiment_sweeps_the_users_too(run):
     assert run("+experiment=losses").code == 0
     losses = {each.settings["loss"] for each in read_runs([Path("sweep")])}
-    assert losses >= {"squared", "huber", "poisson", "logistic", "mine"}
+    built_in = "squared huber poisson logistic weighted softmax bpr warp infonce"
+    assert losses == {*built_in.split(), "mine"}
+
+
+def test_a_loss_in_a_module_that_imports_torch_has_a_baseline(run, command, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("torch_loss.py").write_text("import torch\nfrom htl.factorization import Huber\n")
+    Path("conf/loss/mine.yaml").write_text("_target_: torch_loss.Huber")
+    run("+experiment=losses loss=squared,mine")
+    assert "code_version" not in command(report, "sweep", "--baseline", "loss=squared").out
+    assert float(summary()[1]["difference"]) != 0
 
 
 def test_losses_are_compared_query_by_query(run, command):
@@ -240,14 +295,13 @@ def test_a_baseline_is_paired_across_sub_keys_and_crossed_keys(run, command):
         run(f"+experiment=losses {losses} method.penalty=1,2")
     runs = read_runs([Path("sweep")])
     squared = {r.settings["method.penalty"]: r for r in runs if r.settings["loss"] == "squared"}
-    command(report, "sweep", "--baseline", "loss=squared")
+    assert "is empty" not in command(report, "sweep", "--baseline", "loss=squared").out
     for each, row in zip(runs, summary(), strict=True):
-        expected = each.value("tags_map") - squared[each.settings["method.penalty"]].value(
-            "tags_map"
-        )
+        baseline = squared[each.settings["method.penalty"]]
+        expected = each.value("tags_map") - baseline.value("tags_map")
         assert float(row["difference"] or 0) == pytest.approx(expected)
     assert Path("sweep/tags_map_vs_method.penalty.png").exists()
-    assert list(curve("sweep/curves/ridge,huber,delta=1", "tags_map_vs/method.penalty")) == [1, 2]
+    assert list(curve("sweep/curves/ridge,delta=1,huber", "tags_map_vs/method.penalty")) == [1, 2]
 
     def paired(baseline):
         comparison = Comparison(runs, baseline, "accuracy")
@@ -255,3 +309,4 @@ def test_a_baseline_is_paired_across_sub_keys_and_crossed_keys(run, command):
 
     assert [paired(each) for each in ("loss=squared", "method.penalty=1.0")] == [4, 3]
     assert paired("loss=huber") == 0, "two values of delta are no unique baseline"
+    assert "is empty unless" in command(report, "sweep", "--baseline", "loss=huber").out

@@ -193,6 +193,10 @@ def test_results_of_format_1_still_give_their_report(command):
     orig, htlic = summary("report")
     assert float(orig["accuracy"]) == pytest.approx(0.794753)
     assert float(htlic["difference"]) == pytest.approx(0.896605 - 0.794753, abs=1e-6)
+    options = "--output", "report", "--metric", "tags_map"
+    assert (
+        "no run has tags_map" in command(main, Path(__file__).with_name("format_1"), *options).err
+    )
 
 
 def test_what_is_no_sweep_is_refused(command, tmp_path):

@@ -6,8 +6,8 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from htl.app.curves import CONDITIONS, is_tuning
-from htl.app.metrics import METRICS, POPULARITY, RANKING_MEASURES
+from htl.app.curves import CONDITIONS, tuning_result
+from htl.app.metrics import METRICS, POPULARITY, RANKING_MEASURES, VALIDATION
 from htl.app.origins import told_apart
 from htl.app.report.baselines import Baseline
 from htl.app.runs import Run, is_under, varied_keys
@@ -29,7 +29,8 @@ class Comparison:
         keys: The settings that differ among the runs.
         distinct: The finished runs. Of runs that differ only in settings that their method
             ignores, it holds the first. Of a tuning sweep's trials, it holds only the best.
-        trials: In a tuning sweep, the runs that have a validation accuracy, from the best down.
+        tuned_on: In a tuning sweep, the `Run.value` by which the best are chosen; else None.
+        trials: The runs that have that value, from the best down.
         is_ranking: Whether the metric is a ranking measure.
         title: The runs' ``report.title``, if they agree on one.
     """
@@ -48,14 +49,15 @@ class Comparison:
             first.setdefault(run.identity(self.keys), run)
         self.distinct = list(first.values())
         self.trials: list[Run] = []
-        if is_tuning(runs, self.metric):
-            self._choose_by_validation()
+        self.tuned_on = tuning_result(runs, self.metric)
+        if self.tuned_on:
+            self._choose_by(self.tuned_on)
         title, *other_titles = {run.settings.get("report.title") for run in runs}
         self.title = str(title) if title and not other_titles else "Results"
         self._accuracies: dict[tuple[Run, str], Array] = {}
         self._queries: dict[tuple[Run, str], dict[int, float]] = {}
 
-    def _choose_by_validation(self) -> None:
+    def _choose_by(self, result: str) -> None:
         """Keep each method's best trial under each condition, by its mean over any seeds.
 
         Each value of the baseline's key counts as a condition, so that the baseline has a best too.
@@ -64,16 +66,16 @@ class Comparison:
         conditions = [key for key in keys if is_under(key, CONDITIONS) or key == self.baseline.key]
         by_setting: dict[object, list[Run]] = {}
         for run in self.distinct:
-            if run.validation_accuracy is not None:
+            if run.value(result) is not None:
                 by_setting.setdefault(run.identity(keys), []).append(run)
         ranked = sorted(
-            by_setting.values(), key=lambda runs: -fmean(r.validation_accuracy or 0 for r in runs)
+            by_setting.values(), key=lambda runs: -fmean(r.value(result) or 0 for r in runs)
         )
         best = {runs[0].identity(conditions): runs for runs in reversed(ranked)}
         self.trials = [run for runs in ranked for run in runs]
         self._finished = self.distinct = [
             *(run for runs in ranked if runs in best.values() for run in runs),
-            *(run for run in self.distinct if run.validation_accuracy is None),
+            *(run for run in self.distinct if run.value(result) is None),
         ]
 
     def by_seed(self) -> dict[str, list[Run]]:
@@ -116,13 +118,16 @@ class Comparison:
             return {}
         return {query: value - baseline[query] for query, value in values.items()}
 
+    def is_compared(self, run: Run) -> bool:
+        """Whether the run should have a baseline: it reads that key, and has another value."""
+        return run.depends_on(self.baseline.key) and not self.baseline.holds(run)
+
     def difference(self, runs: Sequence[Run]) -> Estimate | None:
         """The accuracy or ranking measure minus the baseline's, pooled over the runs' seeds.
 
         None for the baseline itself, and where a run has no baseline.
         """
-        runs = [r for r in runs if r.depends_on(self.baseline.key) and not self.baseline.holds(r)]
-        if not runs:
+        if not (runs := list(filter(self.is_compared, runs))):
             return None
         if self.is_ranking:
             by_seed = [self._query_differences(run) for run in runs]
@@ -133,14 +138,14 @@ class Comparison:
         differences = np.hstack([self.accuracies(run) for run in runs]) - np.hstack(baselines)
         return estimate(differences, runs[0].results["tasks"])
 
-    @property
-    def validation_metric(self) -> str:
-        """What `in_percent` makes of a validation accuracy."""
-        return "error" if self.metric == "error" else "accuracy"
+    def shown_name(self, result: str) -> str:
+        """The name of what `in_percent` makes of a `Run.value`."""
+        return "validation_error" if (result, self.metric) == (VALIDATION, "error") else result
 
-    def in_percent(self, accuracies: Array) -> Array:
-        """Accuracies or ranking measures from 0 to 1, as the report's metric in percent."""
-        return 100 * (1 - accuracies if self.metric == "error" else accuracies)
+    def in_percent(self, values: Array, result: str = "accuracy") -> Array:
+        """Values of a result from 0 to 1, in percent. A report of errors makes accuracies those."""
+        is_error = self.metric == "error" and result not in RANKING_MEASURES
+        return 100 * (1 - values if is_error else values)
 
     def in_points(self, difference: float) -> float:
         """The mean of a `difference`, as percentage points of the report's metric."""

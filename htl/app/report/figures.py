@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from htl.app.curves import Curves, curves_to_show, is_geometric
-from htl.app.metrics import POPULARITY, VALIDATION
+from htl.app.metrics import POPULARITY, RANKING_MEASURES, VALIDATION
 from htl.app.report.comparison import Array, Comparison
 from htl.app.runs import Run
 
@@ -67,7 +67,7 @@ def write_figures(comparison: Comparison, folder: Path) -> list[str]:
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     """Each figure that suits the sweep, with its name."""
     result, curves_by_key = curves_to_show(comparison.runs, comparison.metric)
-    name = f"validation_{comparison.validation_metric}" if result == VALIDATION else result
+    name = comparison.shown_name(result)
     for key, curves in curves_by_key.items():
         if len(curves) <= _MOST_CURVES:
             yield f"{name}_vs_{key}", _metric_figure(comparison, key, curves, result, name)
@@ -133,14 +133,14 @@ def _metric_figure(
         points: dict[float, list[Run]], value: Callable[[Run, str], float | None]
     ) -> dict[float, float]:
         values = [np.array([value(r, result) for r in runs], float) for runs in points.values()]
-        percents = comparison.in_percent(np.array([each.mean() for each in values]))
+        percents = comparison.in_percent(np.array([each.mean() for each in values]), result)
         return dict(zip(points, percents, strict=True))
 
     for label, points in curves.items():
         axes.plot(list(points), list(means(points, Run.value).values()), label=label)
     # Every run measures orig or popularity too. That is one more curve, if all curves agree on it.
     first, *others = (means(points, Run.built_in_baseline) for points in curves.values())
-    label = POPULARITY if comparison.is_ranking else "orig"
+    label = POPULARITY if result in RANKING_MEASURES else "orig"
     is_drawn = any(run.method == label for run in comparison.distinct)
     if result != VALIDATION and not is_drawn and all(other == first for other in others):
         axes.plot(list(first), list(first.values()), "--", color="0.5", marker="", label=label)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from htl.app.markup import latex_needs, latex_table, markdown_table, markdown_text
-from htl.app.metrics import POPULARITY, RANKING_MEASURES
+from htl.app.metrics import POPULARITY, RANKING_MEASURES, VALIDATION
 from htl.app.origins import CODE, DATA
 from htl.app.report.comparison import Array, Comparison
 from htl.app.results import csv_text, task_name, write_text
@@ -41,7 +41,7 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
     """Write the three files, and return the Markdown without its links to the named figures."""
     rows = [_csv_row(comparison, run) for run in comparison.runs]
     write_text(folder / "summary.csv", csv_text(list(rows[0]), [[*r.values()] for r in rows]))
-    sections = [_by_trial(comparison)] if comparison.trials else []
+    sections = [_by_trial(comparison, comparison.tuned_on)] if comparison.tuned_on else []
     if comparison.distinct and comparison.is_ranking:
         sections += _by_ranking(comparison)
     elif comparison.distinct:
@@ -53,6 +53,7 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
     for caption, header, cells in sections:
         blocks += [markdown_text(caption), markdown_table(header, cells)]
     blocks += [note for key, note in _ORIGIN_NOTES.items() if key in comparison.keys]
+    blocks += _unpaired_note(comparison)
     notes = dict.fromkeys(note for run in comparison.distinct for note in run.results["notes"])
     blocks += map(markdown_text, notes)
     if failed := [[run.folder.name, run.results["error"]] for run in comparison.runs if not run.ok]:
@@ -60,6 +61,20 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
     links = [f"![]({name}.png)" for name in figures]
     write_text(folder / "summary.md", "\n\n".join([*blocks, *links]) + "\n")
     return "\n\n".join(blocks)
+
+
+def _unpaired_note(comparison: Comparison) -> list[str]:
+    """A sentence on why runs that have the metric lack a difference, if any do."""
+    runs = [run for run in comparison.distinct if run.value(comparison.metric) is not None]
+    compared = [] if comparison.baseline.is_built_in else filter(comparison.is_compared, runs)
+    if all(comparison.difference([run]) for run in compared):
+        return []
+    units = "queries" if comparison.is_ranking else "episodes"
+    note = (
+        f"A difference is empty unless exactly one run of {comparison.baseline.name} has the same "
+        f"other settings, data, code and {units}."
+    )
+    return [markdown_text(note)]
 
 
 def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
@@ -91,25 +106,21 @@ def _mean_and_std(values: Array) -> str:
     return f"{values.mean():.1f} \N{PLUS-MINUS SIGN} {values.std():.1f}"
 
 
-def _by_trial(comparison: Comparison) -> Section:
+def _by_trial(comparison: Comparison, result: str) -> Section:
     """A row for each trial of a tuning sweep, from the best down, without its test accuracy."""
     keys, rows = [key for key in comparison.keys if key != "method"], []
     for run in comparison.trials:
         settings = run.effective_settings(keys)
-        value = comparison.in_percent(np.array(run.validation_accuracy))
+        value = comparison.in_percent(np.array(run.value(result)), result)
         cells = f"{value:.1f}", "best" if run in comparison.distinct else ""
         rows.append([run.method, *(settings.get(key, "") for key in keys), *cells])
-    metric = comparison.validation_metric
+    name = comparison.shown_name(result)
+    measured_on = "the validation classes" if result == VALIDATION else "what the holdout hid"
     caption = (
-        f"The trials, ranked by {metric} in percent on the validation classes. "
+        f"The trials, ranked by {name.removeprefix('validation_')} in percent on {measured_on}. "
         "Only each method's best is reported on the test classes."
     )
-    header = [
-        "method",
-        *short_names(keys).values(),
-        f"validation {metric}",
-        "",
-    ]
+    header = ["method", *short_names(keys).values(), name.replace("validation_", "validation "), ""]
     return caption, header, rows
 
 

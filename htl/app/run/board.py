@@ -17,7 +17,7 @@ from htl.app.components import base_config
 from htl.app.curves import Curves, curves_to_show, is_geometric
 from htl.app.folder import EVENTS
 from htl.app.markup import markdown_table, markdown_text
-from htl.app.metrics import HOLDOUT_MEASURES, RANKING_MEASURES
+from htl.app.metrics import RANKING_MEASURES
 from htl.app.origins import told_apart
 from htl.app.runs import Run, flatten, is_number, is_under
 from htl.data.images import Photo, load_squares
@@ -116,8 +116,7 @@ def write_sweep_curves(folder: Path, runs: Sequence[Run]) -> None:
     """Write each metric against each swept number, with each curve as one TensorBoard run."""
     for file in filter(_is_own_curve, folder.glob(f"*/{EVENTS}")):
         file.unlink()  # or TensorBoard would merge it with the new ones
-    runs, is_study = told_apart(runs), any(run.tuned_measure for run in runs)
-    metrics = HOLDOUT_MEASURES if is_study else ("accuracy", *RANKING_MEASURES)
+    runs, metrics = told_apart(runs), ("accuracy", *RANKING_MEASURES)
     for result, curves_by_key in dict(curves_to_show(runs, name) for name in metrics).items():
         for key, curves in curves_by_key.items():
             _write_curves(folder, result, key, curves)

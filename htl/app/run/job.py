@@ -81,7 +81,7 @@ class Job:
         }
 
     def run(self) -> float | None:
-        """Run the job. Returns the value of `sweeper_objective`, so never a test result."""
+        """Run the job. Returns a value for a sweeper, which never reads a test label."""
         quiet_event_writers()
         with ExitStack() as stack:
             try:
@@ -99,9 +99,9 @@ class Job:
         return value
 
     def _objective_value(self) -> float | None:
-        """The finished run's result that the sweeper optimises; None without such a sweeper."""
-        if (name := self.results["objective"]) is None:
-            return None
+        """The result that the sweeper optimises; without such a one, any validation accuracy."""
+        if (name := self.results["tuned_on"]) is None:
+            return self.results["validation_accuracy"]
         if (value := Run(self.folder, self.results).value(name)) is None:
             cause = f"the sweeper optimises {name}, which method={self.results['method']}"
             raise InputError(f"{cause} does not give on this data; see report.metric")
@@ -113,7 +113,7 @@ class Job:
         results["config"] = settings = resolve(self.config)
         results["code"] = code_digests(settings)  # read before it is imported, so never newer
         components = build_components(self.config)
-        results["objective"] = (
+        results["tuned_on"] = (
             sweeper_objective(HydraConfig.get(), settings) if self.in_sweep else None
         )
         distributed.join()
@@ -139,7 +139,7 @@ class Job:
         earlier = distributed.from_first(self.files.finished) if self.in_sweep else {}
         if earlier.get("key") == key:
             print("Finished before, with the same config, data and code.\n")
-            of_sweep = "job", "swept", "overrides", "objective"
+            of_sweep = "job", "swept", "overrides", "tuned_on"
             self.results = earlier | {name: results[name] for name in of_sweep}
             write_results(self.folder, self.results)
             self.files.remove(TRACEBACK)
