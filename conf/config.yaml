@@ -25,7 +25,7 @@ method:
   penalty: null         # htlic: gamma; null is 1, and htlic_plus chooses it on hidden rows
   start: spectral       # htlic: spectral or random
   max_iterations: 100   # htlic
-  tolerance: null       # htlic: the relative decrease to stop at; 1e-5 if squared, else 1e-4
+  tolerance: null       # htlic: the relative decrease to stop at; null suits the loss
   target_weight: 1.0    # tlrisk: lambda, the weight of the labelled target instances
   words_per_class: 10   # tlrisk: source words kept by information gain; null keeps all
   images_per_word: null # tlrisk: K

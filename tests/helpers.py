@@ -10,15 +10,20 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from htl import Bridge, Problem, Source
 from htl.factorization import (
+    BPR,
     L1,
+    WARP,
     Exact,
     Huber,
+    InfoNCE,
     Laplacian,
     Logistic,
     Poisson,
     Proximal,
+    Softmax,
     Squared,
     TorchOptimizer,
+    Weighted,
 )
 from htl.features import VisualWords
 from htl.methods import (
@@ -54,6 +59,14 @@ LOSSES = {
     "poisson": Poisson(),
     "poisson-identity": Poisson("identity"),
     "logistic": Logistic(),
+    "weighted": Weighted(),
+}
+ROW_LOSSES = {
+    "softmax": Softmax(),
+    "infonce": InfoNCE(batch_rows=16),
+    "infonce-learned": InfoNCE(0.5, learn_temperature=True),
+    "bpr": BPR(),
+    "warp": WARP(),
 }
 
 METHODS = {
@@ -85,6 +98,14 @@ METHODS = {
     "tlrisk_plus": TLRiskPlus(),
     "htlic_plus": HTLICPlus(rank=4),
     "htlic_plus-all": HTLICPlus(rank=4, bridge="all", without="kernel"),
+    "htlic-rows": HTLIC(
+        rank=3,
+        max_iterations=2,
+        relations={
+            "G": {"loss": InfoNCE(learn_temperature=True), "column_bias": True},
+            "F": {"loss": Softmax(), "row_bias": True},
+        },
+    ),
     "cca": CCA(rank=4),
     "aplsa": APLSA(rank=4),
     "tlrisk": TLRisk(),

@@ -34,7 +34,7 @@ def squared(function):
 def without_the_last_factor(step):
     def edited(optimizer, closure=None):
         model = optimizer.module.model
-        model.updated = model.updated[:2]
+        model.blocks = model.blocks[:2]
         return step(optimizer, closure)
 
     return edited

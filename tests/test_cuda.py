@@ -48,7 +48,7 @@ from htl.runtime.cache import Cache
 from htl.sparse import dense
 from htl.sparse.gram import Gram
 
-from helpers import LOSSES, METHODS, counts, curve, results, small_problem, write_texts
+from helpers import LOSSES, METHODS, ROW_LOSSES, counts, curve, results, small_problem, write_texts
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 CPU = torch.device("cpu")
@@ -165,6 +165,16 @@ def devices_of(module):
 )
 def test_every_loss_with_every_solver(solver, loss, cuda):
     assert_same_on_both(lambda device: fitted(device, solver, LOSSES[loss]).objective, cuda, 0.01)
+
+
+@pytest.mark.parametrize("loss", ROW_LOSSES)
+def test_every_loss_over_rows(loss, cuda):
+    def objective(device):
+        return fitted(device, "cg", ROW_LOSSES[loss]).objective
+
+    # A device has random numbers of its own, which one seed repeats.
+    assert_same_on_both(objective, cuda, 0.25 if loss in ("bpr", "warp") else 0.01)
+    torch.testing.assert_close(objective(cuda()), objective(cuda()), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("name", REGULARIZERS)

@@ -10,10 +10,10 @@ from htl.methods.ranking import Ranker
 from htl.problem import Problem
 from htl.runtime.devices import block_budget, spans
 from htl.runtime.errors import InputError
-from htl.sparse import Matrix, as_matrix, dense, dense_rows, row_sums, unit_rows
+from htl.sparse import Matrix, as_matrix, dense_rows, row_sums
 
 Side = Callable[[slice], Tensor]
-"""Gives some pairs' unit vectors (n, h) on one side, in the source's feature space."""
+"""Gives some pairs' centred rows (n, h) on one side, in the source's feature space."""
 
 
 @torch.no_grad()
@@ -22,8 +22,8 @@ def measure_retrieval(
 ) -> dict[str, Queries]:
     """Let each side of some pairs rank all of the other side. Those of its class are relevant.
 
-    The similarity is the cosine between an instance's scores and a source row, each less its mean
-    over the bridge.
+    The similarity is the inner product of an instance's scores and a source row, each less its
+    mean over the bridge.
 
     Args:
         ranker: From ``method.ranker(problem)``.
@@ -57,17 +57,17 @@ def measure_retrieval(
 
     def target(span: slice) -> Tensor:
         scores = torch.cat([*score_blocks(ranker, rows_in(instances, span), width)])
-        return dense(unit_rows(scores - mean_scores))
+        return scores - mean_scores
 
     def source(span: slice) -> Tensor:
-        return dense(unit_rows(dense_rows(paired, span) - mean_source))
+        return dense_rows(paired, span) - mean_source
 
     def measure(query_side: Side, item_side: Side) -> Queries:
         def block(span: slice) -> tuple[Tensor, Tensor]:
             queries, item_spans = query_side(span), spans(count, width, block_budget(device))
-            cosines = torch.cat([queries @ item_side(items).T for items in item_spans], 1)
+            products = torch.cat([queries @ item_side(items).T for items in item_spans], 1)
             # Rounding, so that equal items tie whichever block they are in.
-            return cosines.round(decimals=12), labels[span, None] == labels
+            return products.float(), labels[span, None] == labels
 
         values = average_precisions(count, max(count, width), block, device)
         return Queries(torch.arange(count, device=device), values)

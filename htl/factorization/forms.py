@@ -71,7 +71,9 @@ def form_of(loss: nn.Module, width: int, like: Tensor) -> Form:
             "state between calls, and draw random numbers with torch"
         )
     is_kept = torch.arange(width, device=like.device) % 2 == 0
-    others_changed = call(*(pair[0].where(is_kept, pair[1]) for pair in (predictions, targets)))
+    others_changed = call(
+        prediction.where(is_kept, predictions[1]), target.where(is_kept, targets[1])
+    )
     reads_row = values.shape != prediction.shape or differ(values[:, ::2], others_changed[:, ::2])
     reads_batch = differ(values[:3], call(prediction[:3], target[:3]))
     is_random = any(differ(values, call(prediction, target, seed)) for seed in (1, 2, 3))

@@ -78,6 +78,11 @@ class Weighted(CountLoss):
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return (1 + self.alpha * target) * (prediction - target.sign()).square()
 
+    def check_targets(self, values: Tensor) -> None:
+        super().check_targets(values)
+        if values.all():
+            raise InputError("it tells positive values from zeros, and there is no zero")
+
 
 class Huber(nn.Module):
     """The squared error up to ``delta``, and linear beyond: twice torch's `HuberLoss`.

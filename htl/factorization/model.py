@@ -133,7 +133,9 @@ class FactorModel(nn.Module):
         return {
             r: bias
             for r, bias in self.column_biases.items()
-            if r.columns == name and r.column_bias is True and not (self.is_spanned(r) or r.is_nonnegative)
+            if r.columns == name
+            and r.column_bias is True
+            and not (self.is_spanned(r) or r.is_nonnegative)
         }
 
     def parts(self, name: str) -> list[Factor]:

@@ -54,7 +54,7 @@ class CMF(LightningModule):
         model: The factors and the objective.
         solver: Minimises the objective in one factor.
         tolerance: A task stops once an iteration lowers its objective by less than this share.
-            By default 1e-5 if all blocks are quadratic, and else 1e-4.
+            By default 1e-5 if all blocks are quadratic, 1e-3 under a random loss, and else 1e-4.
 
     Example:
         >>> from htl.factorization import Relation, make_cmf, train
@@ -86,7 +86,8 @@ class CMF(LightningModule):
         solver.check(model)
         self.model, self.solver = model, solver
         self.is_quadratic = model.reduced and all(map(model.is_quadratic, model.updated))
-        self.tolerance = (1e-5 if self.is_quadratic else 1e-4) if tolerance is None else tolerance
+        default = 1e-5 if self.is_quadratic else 1e-3 if model.is_random else 1e-4
+        self.tolerance = default if tolerance is None else tolerance
         self.automatic_optimization = False
         self.gradient_norms: dict[str, Tensor] = {}
         self.memory: dict[str, dict[str, Any]] = {}

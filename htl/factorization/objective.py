@@ -162,7 +162,7 @@ class Factorization(FactorModel):
                 term = Function(partial(value, regularizer))
                 (nonsmooth if has_prox else smooth).append((1.0, term))
         features = next((r.features for r in relations if r.rows == name and r.features), None)
-        norms = features and features.column_norms
+        norms = features.column_norms if features else None
         block = GeneralBlock(
             name, parts, options, hessian, WeightedSum(smooth), WeightedSum(nonsmooth), norms
         )

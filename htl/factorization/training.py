@@ -60,9 +60,9 @@ class _Progress(Callback):
         self.advance, self.watch = advance, watch
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.start = time.perf_counter()
         if self.watch and not module.history:
             self.watch(0)
+        self.start = time.perf_counter()
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, *arguments: Any) -> None:
         if module.is_quadratic or len(module.history) > 1:

@@ -175,6 +175,7 @@ class CollectiveMethod(Method[State]):
         state: Callable[[], State] | None,
         ranker: Ranker | None,
         curves: str = "cmf",
+        iterations: int | None = None,
     ) -> None:
         """Run Algorithm 1. After each iteration, any watchers get the state and the ranker."""
         from htl.factorization import train  # Lightning takes seconds to import
@@ -187,7 +188,7 @@ class CollectiveMethod(Method[State]):
             if watch_ranking and ranker:
                 watch_ranking(ranker, step)
 
-        train(module, self.max_iterations, on_iteration, curves)
+        train(module, iterations or self.max_iterations, on_iteration, curves)
 
     def report(
         self, module: "CMF", problem: Problem, tasks: Tensor, rows: Tensor, loadings: Tensor
@@ -233,8 +234,8 @@ class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
         bridge: The bridge rows of a task: those ``relevant`` to its classes, or ``all``.
         start: ``spectral``, or the paper's ``random``.
         max_iterations: The limit on iterations of Algorithm 1.
-        tolerance: The relative decrease of the objective at which a task stops. By default 1e-5
-            under the squared loss, and else 1e-4.
+        tolerance: The relative decrease of the objective at which a task stops. By default it
+            depends on the loss; see `htl.factorization.CMF`.
         loss: A module that returns the loss of each entry or each row, for all relations.
         solver: Minimises the objective in one factor. By default `Automatic`.
         relations: Changes to ``G`` and ``F``, and further relations, by name. Each takes the keys

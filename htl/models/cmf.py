@@ -117,7 +117,10 @@ class CMF(AuxiliaryDataEstimator):
         self.components_, self.column_bias_ = (_from_unit(each, unit) for each in fitted)
         rows = model.variable("U")[0]
         self.embedding_ = (rows if phi is None else phi @ rows)[:, : self.rank].cpu().numpy()
-        self.loss_, self._weights = model.fitted_loss("X").cpu(), None if phi is None else rows.cpu()
+        self.loss_, self._weights = (
+            model.fitted_loss("X").cpu(),
+            None if phi is None else rows.cpu(),
+        )
         self._unit, self._input_unit = unit, unit if phi is None else phi_unit
         self._n_features_out = self.rank
         self._remember_features(columns, width)
@@ -133,7 +136,7 @@ class CMF(AuxiliaryDataEstimator):
         if unit_of(matrix) > ORDINARY[1] ** 2:
             raise InputError("X has far larger values than in fit; give it in the same units")
         if self._weights is not None:
-            return matrix.cpu() @ self._weights
+            return matrix.to(torch.device("cpu")) @ self._weights
         v, b = (
             torch.tensor(each / self._unit, dtype=torch.float32, device="cpu")[None]
             for each in (self.components_.T, self.column_bias_)

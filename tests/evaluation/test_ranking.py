@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import average_precision_score
-from sklearn.metrics.pairwise import cosine_similarity
 
 from htl import InputError
 from htl.evaluation import Popularity, hold_out, measure_ranking, measure_retrieval
@@ -115,10 +114,10 @@ def test_retrieval_equals_a_naive_version(blocks):
     found = measure_retrieval(ranker, problem, problem.target, paired.to_sparse_coo(), labels)
     mean_scores = ranker.of_instances(problem.bridge.target).mean(0)
     scores = ranker.of_instances(problem.target) - mean_scores
-    cosines = cosine_similarity(scores, paired - dense(problem.bridge.source).mean(0))
+    products = (scores @ (paired - dense(problem.bridge.source).mean(0)).T).float()
     relevant = labels[:, None] == labels
-    assert by_id(found["target_query_map"]) == pytest.approx(precisions(relevant, cosines))
-    assert by_id(found["source_query_map"]) == pytest.approx(precisions(relevant, cosines.T))
+    assert by_id(found["target_query_map"]) == pytest.approx(precisions(relevant, products))
+    assert by_id(found["source_query_map"]) == pytest.approx(precisions(relevant, products.T))
     for chance in measure_retrieval(
         Popularity(problem), problem, problem.target, paired, labels
     ).values():

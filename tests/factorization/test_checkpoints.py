@@ -6,7 +6,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch.testing import assert_close
 
-from htl.factorization import CMF, Huber, Proximal, TorchOptimizer, training
+from htl.factorization import BPR, CMF, Huber, InfoNCE, Proximal, TorchOptimizer, training
 from htl.methods import HTLIC
 
 from helpers import curve, htlic_module, results, small_problem
@@ -60,8 +60,16 @@ def test_a_checkpoint_of_format_1_resumes_under_a_loss_that_has_state():
     )
 
 
-@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
-def test_a_killed_fit_ends_where_an_unbroken_one_does(settings, tmp_path):
+ROW_SETTINGS = {
+    "random": {"loss": BPR(), "tolerance": 0},
+    "parameters": {"loss": InfoNCE(learn_temperature=True)},
+    "biases": {"relations": {"G": {"row_bias": True, "column_bias": True}}},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS | ROW_SETTINGS)
+def test_a_killed_fit_ends_where_an_unbroken_one_does(name, tmp_path):
+    settings = (SETTINGS | ROW_SETTINGS)[name]
     with pytest.raises(Killed):
         fit(settings, ModelCheckpoint(tmp_path, "fit"), Kill())
     assert len(torch.load(tmp_path / "fit.ckpt", weights_only=True)["cmf"]["history"]) == 4

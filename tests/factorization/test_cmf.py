@@ -16,8 +16,8 @@ from htl.factorization import (
     TorchOptimizer,
     entrywise,
 )
-from htl.factorization.shortcuts import declared_shortcut
 from htl.factorization.quadratic import SpannedFactor
+from htl.factorization.shortcuts import declared_shortcut, sum_of_squares
 from htl.factorization.training import train
 from htl.methods import HTLIC
 from htl.runtime.monitor import Monitor
@@ -188,15 +188,15 @@ def test_edge_cases_with_empty_rows_stay_finite(solver, start, dtype, settings):
 
 
 def test_a_subclass_that_overrides_forward_loses_the_shortcut():
-    assert declared_shortcut(type("Renamed", (Squared,), {})()) is not None
-    assert declared_shortcut(ByHand()) is None
+    assert declared_shortcut(type("Renamed", (Huber,), {})()) is not None
+    assert declared_shortcut(type("Changed", (Huber,), {"forward": ByHand.forward})()) is None
     with pytest.raises(InputError, match="solver=exact needs the squared loss"):
         fit(loss=ByHand(), solver=Exact())
 
 
 def test_a_wrong_shortcut_is_not_used():
     class Wrong(Huber):
-        sum_at_zero = Squared.sum_at_zero
+        sum_at_zero = staticmethod(sum_of_squares)
 
     listener, notes = Monitor(), []
     listener.note = notes.append

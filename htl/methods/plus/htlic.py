@@ -1,25 +1,24 @@
 """HTLIC as a model of the bridge's tags given its images, under any loss."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from htl.factorization import Cooccurrence, Factorization, FactorOptions
-from htl.factorization.descent import largest_penalty, start_biases
+from htl.factorization import Cooccurrence, FactorOptions
 from htl.methods.base import shared_fit
 from htl.methods.htlic import CollectiveMethod, FactorRanker, Objective
 from htl.methods.plus.base import FusedMethod
 from htl.methods.plus.fusion import Hypothesis, Views
 from htl.methods.plus.regression import Readout
-from htl.methods.plus.selection import Split, best_penalty
+from htl.methods.plus.selection import Split, choose, shrinkage_of, splits, trust_in
 from htl.methods.ranking import Ranker
 from htl.problem import Problem, holds_target_instances, scale
 from htl.runtime.errors import InputError
-from htl.runtime.monitor import Monitor, monitor
-from htl.sparse import Matrix, entrywise, pack, reciprocal, scale_columns, take, unit_rows
+from htl.runtime.monitor import monitor
+from htl.sparse import Matrix, dense, entrywise, pack, reciprocal, scale_columns, take, unit_rows
 from htl.sparse.gram import Corpus, Gram, squared_column_norms, with_scaled_columns
 from htl.sparse.linalg import centred, cross_moment
 
@@ -120,14 +119,15 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
             phi = regression.similarities(KERNEL_COMPONENTS)
             features = phi(problem.scaled_bridge(rows))
         tags, weigh = take(problem.need_bridge().tags, rows), partial(self._weighted, problem)
-        split = Split.of(features, tags, self.seed, centre=is_signed)
-        penalty, trial = self._trial(problem, split, len(features))
+        folds = splits(features, tags, self.seed, centre=is_signed)
+        build = partial(self._trial_module, problem)
+        choice = choose(build, folds, len(features), self.penalty, self.max_iterations)
         damped = problem.derived("damped corpora", lambda: problem.with_corpora(_damped))
-        module = self._module(damped, features, tags, self.changed_objective(penalty))
-        trust, shrinkage = split.trust(trial, weigh), split.shrinkage(trial)
-        fit = BridgeFit(module, phi, features, weigh(tags), penalty, trust, shrinkage)
+        module = self._module(damped, features, tags, self.changed_objective(choice.penalty))
+        trust, shrinkage = trust_in(choice.trials, weigh), shrinkage_of(choice.trials)
+        fit = BridgeFit(module, phi, features, weigh(tags), choice.penalty, trust, shrinkage)
         state = None if tasks is None else partial(self._task_views, problem, tasks, fit)
-        self.train(module, state, _ranker(problem, fit))
+        self.train(module, state, _ranker(problem, fit), iterations=choice.iterations)
         return fit
 
     def _module(
@@ -139,34 +139,11 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         cooccurrence = Cooccurrence(features[None], take(tags, _all_rows(tags)[None]))
         return self.module(problem, cooccurrence, ([g, *others], factors))
 
-    def _trial(self, problem: Problem, split: Split, rows: int) -> tuple[float, Factorization]:
-        """The penalty for so many rows, and the fit of the split's tags alone that goes with it."""
-        from htl.factorization import train
-
-        growth = (rows / len(split.features)) ** 0.5  # as that of the noise in the gradient
-
-        @cache
-        def fitted(penalty: float) -> Factorization:
-            (g, *_), factors = self.changed_objective(penalty)
-            objective = [g], {name: factors[name] for name in ("V", "U")}
-            module = self._module(problem, split.features, split.tags, objective)
-            train(module, self.max_iterations)
-            return module.model
-
-        with monitor().progress("Penalties tried", None) as advance, Monitor().listening():
-
-            def score(penalty: float) -> float:
-                value = split.tags_map(fitted(penalty))
-                advance(1)
-                return value
-
-            if self.penalty is not None:
-                return self.penalty, fitted(self.penalty / growth)
-            g = self.changed_objective()[0][0].replace(matrix=split.tags, features=split.features)
-            start_biases(untrained := Factorization([g], 1, seed=self.seed))
-            largest = float(largest_penalty(untrained, g))
-            penalty = best_penalty(largest, score) if largest > 0 else self.default_penalty
-            return growth * penalty, fitted(penalty)
+    def _trial_module(self, problem: Problem, split: Split, penalty: float) -> "CMF":
+        """Of the split's tags alone."""
+        (g, *_), factors = self.changed_objective(penalty)
+        objective = [g], {name: factors[name] for name in ("V", "U")}
+        return self._module(problem, split.features, split.tags, objective)
 
     def _weighted(self, problem: Problem, tags: Matrix) -> Matrix:
         """Rows of tags (l, h), weighted by their idf in the corpus, at unit norm."""
@@ -188,9 +165,9 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
             directions = min(tasks.shape[1] - 1, self.rank)
         u, v, present = model.entries("U")[0], model.entries("V")[0], rows >= 0
         counts = present.sum(1)[:, None, None].clamp_min(1)
-        embedded = take(fit.features @ u, rows)
+        embedded = dense(take(fit.features @ u, rows))
         centre = embedded.sum(1, True) / counts
-        coordinates = centred(take(fit.tags @ v, rows), present)
+        coordinates = centred(dense(take(fit.tags @ v, rows)), present)
         variances, axes = torch.linalg.eigh(cross_moment(coordinates, coordinates))
         stretch = axes * variances.clamp_min(0).sqrt()[:, None, :]
         stretched = centred(embedded, present).double() @ stretch

@@ -137,13 +137,16 @@ class BridgeRegression:
         return Readout(Kernel(take(landmarks, kept), gamma), weights, 0 * weights[0])
 
 
-def trust(predicted: Tensor, actual: Tensor) -> Tensor:
+def trust(
+    predicted: Tensor, actual: Tensor, useful: float = USEFUL_CORRELATION, columns: float = 1
+) -> Tensor:
     """The probability that a bridge is useful, given its predictions (n, k) of held-out rows.
 
-    A correlation r over n rows is nearly normal, with the variance 1 / n. So the log likelihood
-    ratio of a true correlation rho = `USEFUL_CORRELATION` to one of 0 is n rho (r - rho / 2).
+    A correlation r over n rows and so many independent ``columns`` is nearly normal, with the
+    variance 1 / (n columns). So the log likelihood ratio of a true correlation rho = ``useful`` to
+    one of 0 is n columns rho (r - rho / 2).
     """
     predicted, actual = predicted - predicted.mean(0), actual - actual.mean(0)
     r = ((predicted * actual).sum() * reciprocal(predicted.norm() * actual.norm())).nan_to_num()
-    log_likelihood_ratio = len(actual) * USEFUL_CORRELATION * (r - USEFUL_CORRELATION / 2)
+    log_likelihood_ratio = len(actual) * columns * useful * (r - useful / 2)
     return torch.sigmoid(PRIOR_LOG_ODDS + log_likelihood_ratio).clamp_min(LEAST_SCALE)
