@@ -1,57 +1,63 @@
-"""HTLIC under each built-in loss: accuracy, iterations and time. Prints a Markdown table.
+"""Each built-in loss on a corpus alone: recall of hidden entries, and time. Prints a table.
 
-python experiments/losses.py PHOTOS [--documents N]
+python experiments/losses.py PHOTOS
 python experiments/losses.py --memory
 """
 
 import argparse
 import resource
 import time
+from functools import partial
 
 import torch
+from torch import nn
 
-from htl import evaluate
 from htl.data import Photos
-from htl.factorization import Huber, Logistic, Poisson, Proximal, Relation, make_cmf, train
+from htl.evaluation import Holdout, Popularity, hold_out, measure_ranking
+from htl.factorization import (
+    BPR,
+    WARP,
+    Huber,
+    InfoNCE,
+    Logistic,
+    Poisson,
+    Relation,
+    Softmax,
+    Squared,
+    Weighted,
+    make_cmf,
+    train,
+)
 from htl.features import build_problem
 from htl.methods import HTLIC
-from htl.problem.sampling import Sample
-from htl.runtime.monitor import Monitor
+from htl.methods.plus.selection import best_penalty
 from htl.sparse import Sparse
 
-METHODS = {
-    "loss=squared": HTLIC(),
-    "loss=huber": HTLIC(loss=Huber()),
-    "loss=poisson": HTLIC(loss=Poisson()),
-    "loss=poisson loss.link=identity solver=prox": HTLIC(
-        loss=Poisson("identity"), solver=Proximal()
-    ),
-    "F.loss=logistic": HTLIC(relations={"F": {"loss": Logistic()}}),
-}
+LOSSES = Squared, Weighted, Huber, Logistic, Poisson, Softmax, InfoNCE, BPR, WARP
+MEASURE = "corpus_recall_at_10"
 
 
-class Iterations(Monitor):
-    def __init__(self) -> None:
-        self.counts: list[int] = []
-
-    def measure(self, name: str, values: torch.Tensor) -> None:
-        self.counts += values.tolist() if name == "cmf_iterations" else []
+def recall(holdout: Holdout, loss: nn.Module, penalty: float, iterations: int = 100) -> float:
+    relations = {"F": {"loss": loss}}
+    method = HTLIC(tradeoff=0, penalty=penalty, relations=relations, max_iterations=iterations)
+    return measure_ranking(method.ranker(holdout.visible), holdout)[MEASURE].mean
 
 
-def table(root: str, documents: int | None) -> None:
-    problem, labels = build_problem(Photos(root=root).read({"bridge", "corpus"}))
-    problem = problem.sampled(Sample(documents=documents))
-    evaluate(HTLIC(max_iterations=1), problem, labels)  # imports and start-up stay out of the times
-    print(f"On {problem.device}\n\n| loss | accuracy | iterations | seconds |\n|{' --- |' * 4}")
-    for name, method in METHODS.items():
-        start, listener = time.perf_counter(), Iterations()
-        with listener.listening():
-            accuracy = evaluate(method, problem, labels).accuracy
-        iterations, seconds = (
-            sum(listener.counts) / len(listener.counts),
-            time.perf_counter() - start,
+def table(root: str) -> None:
+    """The penalty is chosen in fits of 15 iterations, on entries hidden among the visible ones."""
+    problem, _ = build_problem(Photos(root=root).read({"bridge", "corpus"}))
+    holdout = hold_out(problem, 0.25)
+    inner = hold_out(holdout.visible, 0.15, seed=1)
+    popular = measure_ranking(Popularity(holdout.visible), holdout)[MEASURE].mean
+    print(f"On {problem.device}, where popularity has {100 * popular:.1f}\n")
+    print(f"| loss | penalty | recall@10 | seconds |\n|{' --- |' * 4}")
+    for loss in LOSSES:
+        penalty = best_penalty(256, partial(recall, inner, loss(), iterations=15))
+        start = time.perf_counter()
+        value, seconds = recall(holdout, loss(), penalty), time.perf_counter() - start
+        print(
+            f"| {loss.__name__} | {penalty:.2g} | {100 * value:.1f} | {seconds:.1f} |", flush=True
         )
-        print(f"| `{name}` | {100 * accuracy:.1f} | {iterations:.0f} | {seconds:.1f} |", flush=True)
 
 
 def memory() -> None:
@@ -77,6 +83,5 @@ if __name__ == "__main__":
     choice = parser.add_mutually_exclusive_group(required=True)
     choice.add_argument("photos", nargs="?")
     choice.add_argument("--memory", action="store_true")
-    parser.add_argument("--documents", type=int)
     options = parser.parse_args()
-    memory() if options.memory else table(options.photos, options.documents)
+    memory() if options.memory else table(options.photos)

@@ -157,7 +157,10 @@ def _check_descent(loss: nn.Module, matrix: Tensor) -> None:
         _require(False, "diverges in a fit", loss)
     after = model.terms()["loss_check"]
     _require(after.isfinite() & (after < before), "is not lowered by a fit", loss)
-    prediction = model.entries("rows") @ model.entries("columns").mT
+    for name, value in model.loss_parameters("check").items():
+        limit = 1e3 * (1 + loss.get_parameter(name).abs().max())
+        _require(value.abs().max() < limit, f"has no minimum in its parameter {name}", loss)
+    prediction = model.predict("check")
     _require(
         prediction.abs().max() < 1e3 * (1 + matrix.abs().max()),
         "has no minimum near its target",

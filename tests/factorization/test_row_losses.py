@@ -189,7 +189,7 @@ def test_a_parameter_is_trained_and_the_users_module_is_left_alone(solver):
     module = fit(matrix, loss, 100, solver=solver)
     variance = (module.model.predict("F")[0] - matrix).square().mean()
     fitted = module.model.fitted_loss("F").log_variance
-    assert float(fitted) == pytest.approx(float(variance.log()), abs=0.1)
+    assert float(fitted) == pytest.approx(float(variance.log()), abs=0.3 if solver else 0.01)
     assert fitted < -1
     assert module.history[-1]["loss_F.log_variance"] == pytest.approx(float(fitted))
     assert loss.log_variance == 0

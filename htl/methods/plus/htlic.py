@@ -166,7 +166,8 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         u, v, present = model.entries("U")[0], model.entries("V")[0], rows >= 0
         counts = present.sum(1)[:, None, None].clamp_min(1)
         embedded = dense(take(fit.features @ u, rows))
-        centre = embedded.sum(1, True) / counts
+        # The fit has learned its own rows partly by heart, so new rows lie nearer to its origin.
+        centre = fit.shrinkage.square() * embedded.sum(1, True) / counts
         coordinates = centred(dense(take(fit.tags @ v, rows)), present)
         variances, axes = torch.linalg.eigh(cross_moment(coordinates, coordinates))
         stretch = axes * variances.clamp_min(0).sqrt()[:, None, :]
