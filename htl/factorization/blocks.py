@@ -185,6 +185,7 @@ class GeneralBlock(Block):
         self.parts, self.start = parts, joined(parts)
         self.options, self.hessian, self.feature_norms = options, hessian, feature_norms
         self.objective, self.nonsmooth = objective, nonsmooth
+        self._penalty = options.penalty * options.weights_like(self.start)
         self._proximal: list[Any] = [m for m in options.regularizers if hasattr(m, "prox")]
 
     @cached_property
@@ -197,7 +198,7 @@ class GeneralBlock(Block):
         floored = curvatures.maximum(1e-5 * curvatures.amax(1, keepdim=True))
         by_row = self.memory.get("curvature", floored.new_ones(())).to(floored)
         by_row = by_row if self.feature_norms is None else by_row * self.feature_norms
-        return reciprocal(2 * (by_row * floored[:, None, :] + self.options.penalty))
+        return reciprocal(2 * (by_row * floored[:, None, :] + self._penalty))
 
     def precondition(self, gradient: Tensor) -> Tensor:
         values, axes = self._eigen
@@ -232,7 +233,7 @@ class GeneralBlock(Block):
             part.assign(value)
 
     def _learn_curvature(self, move: Tensor, gradient_change: Tensor) -> None:
-        secant = ((gradient_change / 2 - self.options.penalty * move) * move).sum(2, keepdim=True)
+        secant = ((gradient_change / 2 - self._penalty * move) * move).sum(2, keepdim=True)
         if_squared = ((move @ self.hessian.to(move.dtype)) * move).sum(2, keepdim=True)
         if self.feature_norms is not None:
             secant, if_squared = secant.sum(1, True), (if_squared * self.feature_norms).sum(1, True)

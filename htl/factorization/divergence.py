@@ -93,7 +93,7 @@ def _penalties(
     def entries(name: str) -> Tensor:
         return model.entries(name) * growth(name)
 
-    terms = [model.options[n].penalty * entries(n).double().square().sum((1, 2)) for n in names]
+    terms = [model.options[name].penalty_of(entries(name).double()) for name in names]
     return sum((each.value(entries) for each in model.regularizers), torch.stack(terms).sum(0))
 
 

@@ -12,7 +12,7 @@ from htl.factorization.blocks import Block, Factor, Function, GeneralBlock, Term
 from htl.factorization.entrywise import RelationLoss
 from htl.factorization.model import FactorModel
 from htl.factorization.quadratic import Quadratic, QuadraticBlock, squared_error
-from htl.factorization.regularizers import L2, FactorOptions, RegularizerTerm, l2_is_squared_norm
+from htl.factorization.regularizers import FactorOptions, RegularizerTerm, l2_is_squared_norm
 from htl.factorization.relations import Relation
 from htl.factorization.rowwise import ParameterLoss, RowLoss, flat_parameters, named_parameters
 from htl.factorization.sides import ThroughSide
@@ -84,7 +84,10 @@ class Factorization(FactorModel):
 
     def is_quadratic(self, name: str) -> bool:
         """Whether the objective is a quadratic in this factor, with one Hessian for all rows."""
-        return self.is_ridge(name) and all(map(self.is_product, self.relations_of(name)))
+        is_even = self.options[name].row_weights is None
+        return (
+            is_even and self.is_ridge(name) and all(map(self.is_product, self.relations_of(name)))
+        )
 
     def nonsmooth_parts(self) -> list[str]:
         """What keeps the objective from being smooth, in words."""
@@ -173,7 +176,7 @@ class Factorization(FactorModel):
     def _penalty(self, name: str, x: Tensor) -> Tensor:
         """The L2 penalty (tasks,) of a `variable`, whose column biases are free."""
         width = x.shape[2] - len(self.fitted_column_biases(name))
-        return L2(self.options[name].penalty)(x[..., :width], {}).double()
+        return self.options[name].penalty_of(x[..., :width])
 
     def _parameter_block(self, name: str) -> Block:
         relation = self.trained_losses[name]
@@ -197,7 +200,7 @@ class Factorization(FactorModel):
             values[f"penalty_{name}"] = (
                 self.options[name].penalty
                 * self.factors[name].gram().diagonal(dim1=1, dim2=2).sum(1)
-                if self._has_ridge and not self.parts(name)[1:]
+                if self.is_quadratic(name)
                 else self._penalty(name, self.variable(name))
             )
         for each in self.regularizers:

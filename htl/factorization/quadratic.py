@@ -63,7 +63,7 @@ def gram_suffices(relation: Relation, relations: Sequence[Relation], rows: Facto
         rows.penalty > 0 and not (rows.regularizers or rows.nonnegative) and l2_is_squared_norm()
     )
     is_free = rows.fixed is None and not isinstance(relation.column_bias, Tensor)
-    is_plain = relation.features is None and not relation.row_bias
+    is_plain = relation.features is None and not relation.row_bias and rows.row_weights is None
     return relation.is_quadratic and uses == [relation] and is_ridge and is_free and is_plain
 
 

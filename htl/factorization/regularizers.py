@@ -32,6 +32,7 @@ class FactorOptions:
         regularizers: Further terms on it, such as `L1`.
         nonnegative: Whether to keep its entries at 0 or above.
         fixed: Entries (tasks or 1, rows, rank) to hold it at, in place of fitting it.
+        row_weights: (rows, 1), which multiply the penalty of each row. By default all are 1.
 
     Example:
         >>> FactorOptions(penalty=0.5, regularizers=[L1(0.1)]).nonnegative
@@ -42,6 +43,7 @@ class FactorOptions:
     regularizers: Sequence[nn.Module] = ()
     nonnegative: bool = False
     fixed: Tensor | None = None
+    row_weights: Tensor | None = None
 
     def __post_init__(self) -> None:
         check_number("penalty", self.penalty, 0, 1e12)
@@ -49,6 +51,14 @@ class FactorOptions:
         for module in self.regularizers:
             if not isinstance(module, nn.Module):
                 raise SettingError(f"regularizer must be a torch.nn.Module, not {module!r}")
+
+    def weights_like(self, x: Tensor) -> Tensor | float:
+        """`row_weights`, with the device and dtype of x; or 1."""
+        return 1.0 if self.row_weights is None else self.row_weights.to(x)
+
+    def penalty_of(self, x: Tensor) -> Tensor:
+        """The penalty (tasks,) of the factor's entries (tasks, rows, rank), float64."""
+        return L2(self.penalty)(x * self.weights_like(x) ** 0.5, {}).double()
 
 
 class WeightedRegularizer(nn.Module):

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from htl import InputError
-from htl.factorization import Huber, Logistic, Poisson, Relation, entrywise, shortcuts
+from htl.factorization import Huber, Logistic, Poisson, Relation, Weighted, entrywise, shortcuts
 from htl.factorization.entrywise import RelationLoss
 from htl.testing import check_loss
 
@@ -73,6 +73,7 @@ def test_the_losses_are_what_they_are_called():
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("of_rows", [True, False])
 def test_pieces_and_shortcuts_equal_the_whole_sum(loss, zeros, sparse, of_rows, monkeypatch):
+    monkeypatch.setattr(loss, "check_targets", None, raising=False)
     monkeypatch.setattr(entrywise, "block_budget", lambda device: 14)
     monkeypatch.setattr(shortcuts, "block_budget", lambda device: 30)
     matrix = counts(30, 7, density=0.3).sign()
@@ -104,6 +105,7 @@ def test_minibatches_are_unbiased(of_rows):
     ("loss", "matrix", "cause"),
     [
         (Logistic(), counts(4, 4), "from 0 to 1, and they go from 0 to 4"),
+        (Weighted(), counts(4, 4) + 1, "no zero"),
         (Poisson(), -counts(4, 4), "at least 0"),
     ],
 )

@@ -68,6 +68,19 @@ def test_white_features_give_the_soft_thresholded_svd_of_their_cooccurrence(solv
     assert float(largest_penalty(model, relation)) == pytest.approx(float(values[0]), rel=0.02)
 
 
+@pytest.mark.parametrize("name", "WV")
+def test_a_row_weight_multiplies_that_rows_penalty(name):
+    matrix, weights = counts(30, 9), {"W": counts(30, 1) + 1, "V": counts(9, 1) + 1}[name]
+    options = {name: FactorOptions(0.5, row_weights=weights)}
+    module = make_cmf([Relation("F", "W", "V", matrix)], 2, options, tolerance=1e-11)
+    train(module, 400)
+    factors = {each: module.model.entries(each)[0].clone().requires_grad_() for each in "WV"}
+    objective = (factors["W"] @ factors["V"].T - matrix).square().sum()
+    objective += sum(((weights / 2 if k == name else 1) * x**2).sum() for k, x in factors.items())
+    assert_close(module.objective[0], objective)
+    assert max(x.abs().max() for x in torch.autograd.grad(objective, [*factors.values()])) < 0.01
+
+
 def test_new_rows_keep_the_fitted_column_bias():
     module = fit(Relation("F", "W", "V", CORPUS, loss=Logistic(), column_bias=True))
     assert_close(

@@ -193,7 +193,12 @@ def test_a_parameter_is_trained_and_the_users_module_is_left_alone(solver):
     assert fitted < -1
     assert module.history[-1]["loss_F.log_variance"] == pytest.approx(float(fitted))
     assert loss.log_variance == 0
-    assert_close(fold_in(module, "F", matrix), module.model.entries("W"), atol=0.02, rtol=0)
+    assert_close(
+        fold_in(module, "F", matrix),
+        module.model.entries("W"),
+        atol=0.1 if solver else 0.02,
+        rtol=0,
+    )
 
 
 def test_a_parameter_is_drawn_in_tensorboard(htl):

@@ -1,6 +1,6 @@
 """HTLIC as a model of the bridge's tags given its images, under any loss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,8 @@ KERNEL_COMPONENTS = 400
 """The height of U. The penalty damps later components, so they would add time and little else."""
 MOST_DOCUMENTS = 100
 """A tag's column of F is scaled down to weigh as much as this many documents at most."""
+COMMON_TAG_SHARE = 0.03
+"""A tag on more of the bridge's rows has a larger penalty, so that few tags do not take up V."""
 DOCUMENT_PENALTY = 0.1
 """W's share of the penalty, which is chosen for the bridge and would shrink the documents away."""
 TRANSFERRED_VARIANCES = (0.15, 0.45, 1.5)
@@ -136,6 +138,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         (g, *others), factors = objective
         if g.data == "bridge_source":
             g = g.replace(matrix=tags, features=features)
+            factors = factors | {"V": replace(factors["V"], row_weights=_commonness(tags))}
         cooccurrence = Cooccurrence(features[None], take(tags, _all_rows(tags)[None]))
         return self.module(problem, cooccurrence, ([g, *others], factors))
 
@@ -191,6 +194,13 @@ def _all_rows(matrix: Matrix) -> Tensor:
 
 def _ranker(problem: Problem, fit: BridgeFit) -> Ranker:
     return FactorRanker(fit.module.model, lambda x: fit.phi(scale(x, problem.scaling)))
+
+
+def _commonness(tags: Matrix) -> Tensor:
+    """(h, 1): the weight of each tag's penalty, in proportion to its rows if it is common."""
+    shares = squared_column_norms(entrywise(tags, torch.sign)) / tags.shape[0]
+    shares = shares.clamp_min(COMMON_TAG_SHARE)
+    return (shares / shares.min())[:, None]
 
 
 def _damped(corpus: Corpus) -> Corpus:

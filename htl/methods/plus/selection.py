@@ -27,8 +27,8 @@ ENOUGH_HIDDEN_ROWS = 600
 """Further folds are fitted until trust rests on this many rows."""
 MOST_ROWS = 8192
 """A longer bridge is sampled, as its penalty follows from the sample's."""
-FIRST_HALVINGS, MOST_HALVINGS = 3, 14
-"""The search starts at 1/8 of the largest useful penalty, and goes no lower than 1/16,384."""
+FIRST_HALVINGS, MOST_HALVINGS = 4, 14
+"""The search starts at 1/16 of the largest useful penalty, and goes no lower than 1/16,384."""
 LEVEL = 0.002
 """The search goes on over a score that is lower than the best by less than this."""
 TAG_TOPICS = 8
