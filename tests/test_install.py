@@ -63,7 +63,7 @@ def test_the_guide_runs_from_the_wheel(site, tmp_path, cache):
     }
     guide = (ROOT / "docs/extending.md").read_text("utf-8")
     small = " ".join([*SMALL_OVERRIDES, "protocol.repeats=3"])
-    short = '$([[ "$*" == *method=htlic* ]] && echo method.max_iterations=3)'
+    short = '$([[ "$*" == *method=htlic* || "$*" == *=losses* ]] && echo method.max_iterations=3)'
     script = [f'htl() {{ command htl "$@" {small} {short}; }}']
     for number, (kind, block) in enumerate(re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL)):
         named = re.match(r"# (\S+\.(py|yaml))\n", block)
