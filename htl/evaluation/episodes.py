@@ -10,7 +10,7 @@ from torch import Tensor
 from htl.evaluation.holdout import check_holdout
 from htl.evaluation.tasks import Task, combinations, named_tasks, validation_indices
 from htl.runtime.devices import uniform
-from htl.runtime.errors import InputError, check_integer, check_seed
+from htl.runtime.errors import InputError, check_choice, check_integer, check_seed
 from htl.sparse import pack
 
 _CPU = torch.device("cpu")
@@ -67,6 +67,8 @@ class Protocol:
             task holds one of them.
         holdout: The share of the bridge's rows and of the corpus's entries that `evaluate` hides
             from the method, as `hold_out` does.
+        transductive: Whether a method that learns from unlabelled instances also gets those of its
+            task, without their labels.
         training: A fixed split instead of random draws: this many of the target's first rows are
             labelled, the rest are tested, and there is one repeat.
         seed: For the draws.
@@ -83,6 +85,7 @@ class Protocol:
     tasks: Sequence[Sequence[str]] | None = None
     validation_classes: Sequence[str] | int | None = None
     holdout: float = 0.0
+    transductive: bool = False
     training: int | None = None
     seed: int = 0
 
@@ -94,6 +97,7 @@ class Protocol:
         if self.ways is not None and self.ways != "all":
             check_integer("ways (unless all)", self.ways, 2)
         check_holdout(self.holdout)
+        check_choice("transductive", self.transductive, (True, False))
         check_seed(self.seed)
         if self.training is not None:
             check_integer("training", self.training, 1)

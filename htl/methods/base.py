@@ -97,7 +97,10 @@ class Method(ABC, Generic[State]):
 
     @property
     def roles(self) -> frozenset[str]:
-        """Which of ``bridge``, ``source``, ``corpus`` and ``corpora`` the method reads."""
+        """Which of ``bridge``, ``source``, ``corpus``, ``corpora`` and ``unlabelled`` it reads.
+
+        It must do without the last, which a data set need not have.
+        """
         return frozenset()
 
     @property

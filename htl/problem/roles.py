@@ -1,4 +1,4 @@
-"""The four roles as matrices on one device. They hold no target labels."""
+"""The five roles as matrices on one device. They hold no target labels."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -137,6 +137,7 @@ class Problem:
         target_words: The names of the target features.
         corpora: Further corpora by name.
         sample: Which of its bridge rows a task gets. Set it with `sampled`.
+        unlabelled: (u, d), further instances in the target's space, which are never tested.
 
     Example:
         >>> problem = Problem(("cat", "dog"), torch.rand(9, 5), corpus=torch.rand(20, 3))
@@ -154,15 +155,19 @@ class Problem:
     target_words: Sequence[str] = ()
     corpora: Mapping[str, Corpus] = field(default_factory=dict)
     sample: Sample = field(default_factory=Sample)
+    unlabelled: Matrix | None = None
 
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, get_args(Scaling))
         vars(self).update(
             target=as_matrix(self.target),
             corpus=None if self.corpus is None else as_corpus(self.corpus),
+            unlabelled=None if self.unlabelled is None else as_matrix(self.unlabelled),
             corpora={name: as_corpus(matrix) for name, matrix in self.corpora.items()},
         )
         self._check("target", self.target)
+        if self.unlabelled is not None:
+            self._check("unlabelled", self.unlabelled, width=self.target.shape[1])
         words = None
         if self.bridge is not None:
             self._check("bridge.target", self.bridge.target, width=self.target.shape[1])
@@ -195,9 +200,10 @@ class Problem:
         least, most = value_range(matrix)
         if not (math.isfinite(least) and math.isfinite(most)):
             raise InputError(f"{name} holds an infinite or NaN value")
-        if self.scaling == "sqrt" and name.endswith("target") and least < 0:
+        holds_instances = name.endswith(("target", "unlabelled"))
+        if self.scaling == "sqrt" and holds_instances and least < 0:
             raise InputError(f"{name} holds a negative value, which the scaling sqrt cannot take")
-        if self.scaling == "none" and name.endswith("target") and max(-least, most) > 1e12:
+        if self.scaling == "none" and holds_instances and max(-least, most) > 1e12:
             raise InputError(f"{name} holds a value beyond 1e12; use the scaling unit or sqrt")
 
     def check_labels(self, name: str, labels: Tensor, count: int) -> None:

@@ -68,7 +68,7 @@ class TLRiskPlus(FusedMethod):
 
     @property
     def roles(self) -> frozenset[str]:
-        return frozenset({"bridge", "source"})
+        return frozenset({"bridge", "source", "unlabelled"})
 
     @property
     def needs_labels(self) -> bool:
