@@ -55,6 +55,7 @@ protocol:
   tasks: null           # named tasks, as in [[cat,dog],[cat,fox]]
   validation_classes: null  # classes set aside for tuning: a list, or how many
   holdout: 0.0          # the share of bridge rows and corpus entries hidden, to measure rankings
+  transductive: false   # true lets the tested instances serve as unlabelled ones
 
 sample:                 # random subsets, drawn with the seed
   documents: null       # of the corpus

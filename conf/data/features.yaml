@@ -14,6 +14,7 @@ data:
   source: null
   source_labels: null
   corpus: null
+  unlabelled: null     # further target rows, without labels; by default ROOT/unlabelled.npy or the like
   classes: null
   bridge_kind: paired
   scaling: null        # sqrt, unit or none; by default sqrt unless there are negative values

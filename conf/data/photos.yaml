@@ -6,6 +6,7 @@ bridge: null    # ROOT/bridge.csv: image,text
 source: null    # ROOT/source.csv: label,text
 corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
 corpora: {}     # further corpora, by name
+unlabelled: null  # ROOT/unlabelled/*.jpg; or ROOT/unlabelled.csv: image
 keywords: null  # ROOT/keywords.csv: label,keywords
 classes: null   # the classes to read, as in [cat,dog]
 bridge_kind: tagged_targets  # or paired, which reads a caption as a document

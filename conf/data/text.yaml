@@ -8,6 +8,7 @@ data:
   source: null    # ROOT/source.csv: label,text
   corpus: null    # ROOT/corpus.jsonl.gz: {"text": ...}
   corpora: {}     # further corpora, by name
+  unlabelled: null  # ROOT/unlabelled.csv: text; or ROOT/unlabelled/*.txt
   keywords: null  # ROOT/keywords.csv: label,keywords
   classes: null   # the classes to read, as in [sport,tech]
   bridge_kind: dictionary  # dictionary, paired, tagged_targets or tagged_sources

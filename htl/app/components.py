@@ -16,7 +16,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from htl.app.metrics import METRICS
 from htl.app.unread import BUILT_IN, METHOD_GROUPS, Unread, has_ranker, unread_settings
-from htl.data import CaltechCoco, DataSet, Features, Records, Texts, Toy
+from htl.data import CaltechCoco, DataSet, Features, Office, Records, Texts, Toy, Webis
 from htl.evaluation import Protocol
 from htl.features import Backbone, TextFeatures, VisualWords
 from htl.methods import Method, Orig
@@ -45,7 +45,7 @@ class Log:
 class Components:
     """The objects that a config describes."""
 
-    data: DataSet[Any] | Toy | CaltechCoco | Features
+    data: DataSet[Any] | Toy | CaltechCoco | Features | Office
     images: VisualWords | Backbone
     text: TextFeatures
     method: Method[Any]
@@ -75,15 +75,24 @@ class Components:
 
     @property
     def has_test_set(self) -> bool:
-        """Whether the data has a fixed split."""
-        if self.records is None:
-            return isinstance(self.data, DataSet | Features) and self.data.test is not None
-        return self.records.training is not None
+        """Whether the data has one or more fixed splits."""
+        if self.records is not None:
+            return self.records.training is not None or self.records.splits is not None
+        if isinstance(self.data, Webis | Office):
+            return True
+        return isinstance(self.data, DataSet | Features) and self.data.test is not None
 
     @property
     def has_baseline(self) -> bool:
         """Whether ``orig`` is evaluated beside the method."""
+        if isinstance(self.data, Webis):  # its fixed split may have no labels
+            return not self.fits and self.data.shots > 0
         return not self.fits and (self.protocol.has_labels or self.has_test_set)
+
+    @property
+    def transductive(self) -> bool:
+        """Whether the method learns from the instances that it is tested on."""
+        return self.protocol.transductive and "unlabelled" in self.method.roles and not self.fits
 
     @property
     def holdout(self) -> float:
@@ -162,16 +171,15 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
         if all((entry.get("data") or key) != name for key, entry in groups["relations"].items()):
             fix = f"add +relations.{name}.weight=0.15"
             raise InputError(f"no relation reads data.corpora.{name}; {fix}")
-    has_images = not isinstance(data, Texts | Features)
+    has_images = not isinstance(data, Texts | Features | Office)
+    make_protocol = partial(Protocol, **settings["protocol"])
     return Components(
         data=data,
         images=_build("features", config) if has_images else VisualWords(),
         text=_call("text", partial(TextFeatures, **settings["text"])),
         method=method,
         baseline=_call("method", partial(Orig), **shared),
-        protocol=_call(
-            "protocol", partial(Protocol, **settings["protocol"]), seed=seed, training=None
-        ),
+        protocol=_call("protocol", make_protocol, seed=seed, training=None, splits=None),
         sample=_call("sample", partial(Sample, **settings["sample"]), seed=seed),
         control=_build("control", config),
         log=_call("log", partial(Log, **settings["log"])),

@@ -44,6 +44,8 @@ def describe_data(problem: Problem, records: Records[Any]) -> str:
     columns = {"target": records.class_sizes}
     if records.training is not None:
         sizes = [f"{records.training:,} training and {count - records.training:,} test instances"]
+    if problem.unlabelled is not None:
+        sizes.append(f"{problem.unlabelled.shape[0]:,} unlabelled instances")
     overlaps = [f"{width:,} target features"]
     if bridge is not None:
         sizes.append(f"{bridge.target.shape[0]:,} bridge rows")
@@ -92,17 +94,22 @@ def accuracy_table(
     protocol: Protocol,
     device: str,
     fitted_on_test: Sequence[str] = (),
+    unlabelled: int = 0,
 ) -> str:
     """Each method's accuracy in percent, and its gain over ``orig`` if that was evaluated too.
 
+    Its head says whether the run was transductive, and how many ``unlabelled`` instances it had.
     A last line names what was fitted on test instances, as a model from ``htl-fit`` has none.
     """
     tasks, repeats = next(iter(evaluations.values())).accuracies.shape
     total = protocol.total_shots
     shots = f"{total} per task" if total else f"{protocol.shots} per class"
-    labels = "a fixed split" if protocol.training else shots
+    fixed = "fixed splits" if protocol.splits else "a fixed split" if protocol.training else "none"
+    labels = fixed if protocol.is_fixed else shots
     width = max(map(len, ["method", *evaluations]))
     lines = [f"tasks: {tasks}   repeats: {repeats}   labels: {labels}   device: {device}"]
+    transductive = "yes" if protocol.transductive else "no"
+    lines.append(f"transductive: {transductive}   unlabelled instances: {unlabelled:,}")
     lines.append(f"{'method':<{width}}  accuracy    std   vs orig")
     for name, result in evaluations.items():
         lines.append(f"{name:<{width}}  {result.accuracy:8.1%}  {100 * result.accuracy_std:5.1f}")
@@ -110,7 +117,8 @@ def accuracy_table(
             lines[-1] += f"  {100 * (result.accuracy - evaluations['orig'].accuracy):+8.1f}"
     if purposes := " and ".join(fitted_on_test):
         lines.append(f"Test instances were read, without their labels, to fit {purposes}.")
-        lines.append("For the accuracy of htl-fit, set data.test.")
+        fix = "protocol.transductive=false" if protocol.is_fixed else "data.test"
+        lines.append(f"For the accuracy of htl-fit, set {fix}.")
     return "\n".join(lines)
 
 

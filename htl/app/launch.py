@@ -19,7 +19,7 @@ from htl.runtime.tuning import quick_exit
 
 _PATH_KEYS = re.compile(
     r"data\.(root|target|test|labels|(bridge|source|test)_labels|bridge(_target|_source)?|source"
-    r"|options\.\w+\.images|paired|corpus|corpora\.\w+|keywords)"
+    r"|options\.\w+\.images|paired|corpus|corpora\.\w+|keywords|unlabelled)"
     r"|features\.model|output|cache_dir|hydra\.(run|sweep)\.dir"
 )
 """The keys whose values are paths, and so may hold characters that Hydra's grammar rejects."""

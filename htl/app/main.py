@@ -8,13 +8,15 @@ from tempfile import TemporaryDirectory
 
 from omegaconf import DictConfig, OmegaConf
 
+from htl.app.benchmarks import office_domains, webis_pairs
 from htl.app.errors import escape_unprintable
 from htl.app.launch import launch
 from htl.app.sweep import run_name
 from htl.runtime.tuning import quick_imports
 
 # At import, because a launcher's worker imports this module to find `job`, and never calls `main`.
-OmegaConf.register_new_resolver("run_name", run_name, replace=True)
+for resolver in (run_name, webis_pairs, office_domains):
+    OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)
 
 
 def job(config: DictConfig) -> float | None:

@@ -56,6 +56,7 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
     """The runs, with a number under `DATA` or `CODE` if their settings hide a difference in it."""
     finished = [run for run in runs if run.ok]
     data_keys = [key for key in varied_keys(runs) if is_under(key, ("data", "tasks"))]
+    data_keys += ["data.shots", "data.seed"]  # data that draws its labels follows other settings
     numbers = {
         DATA: _numbers(finished, data_origin, data_keys),
         CODE: _numbers(finished, code_origin, []),

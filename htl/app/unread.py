@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from htl import controls
 from htl.app.metrics import HOLDOUT_MEASURES, RETRIEVAL_MEASURES
 from htl.app.runs import flatten, is_under
-from htl.data import CaltechCoco, Features, Photos, Texts, Toy
+from htl.data import CaltechCoco, Features, Office, Photos, Texts, Toy, Webis
 from htl.data.tables import OPTIONS
 from htl.methods import APLSA, HTLIC, Method, TLRisk
 from htl.methods.htlic import CollectiveMethod
@@ -36,7 +36,7 @@ _DRAWS = ("protocol.shots", "protocol.total_shots", "protocol.repeats")
 """The keys for drawing the labelled instances at random."""
 NEED_RECORDS = ("features", "text", "seed", *_DRAWS)
 """The keys of which, with a user's own data class, only its records tell whether they are read."""
-KNOWN_DATA = Photos, Texts, Features, Toy, CaltechCoco
+KNOWN_DATA = Photos, Texts, Features, Toy, CaltechCoco, Webis, Office
 """The data classes whose kind of records is known without reading them."""
 _WITH_F = "method.tradeoff below 1, or F.weight above 0"
 """What makes HTLIC read a corpus."""
@@ -45,14 +45,15 @@ _TABLES = {
     "bridge": "bridge bridge_target bridge_source bridge_labels bridge_kind keywords",
     "source": "source source_labels",
     "corpus": "corpus",
+    "unlabelled": "unlabelled",
 }
 """The keys under ``data`` that describe each role."""
 _DOCUMENTS = {"source": "label text", "keywords": "label keywords", "corpus": "text"}
 _OPTIONS = {
     "photos": dict.fromkeys(("target", "test"), "image label images")
-    | {"bridge": "image text images", **_DOCUMENTS},
+    | {"bridge": "image text images", "unlabelled": "image images", **_DOCUMENTS},
     "text": dict.fromkeys(("target", "test"), "label text")
-    | {"bridge": "source target weight swap", **_DOCUMENTS},
+    | {"bridge": "source target weight swap", "unlabelled": "text", **_DOCUMENTS},
 }
 """By data config and role, the options that a table reads besides ``encoding`` and ``quote``."""
 
@@ -189,6 +190,13 @@ def _of_data(parts: "Components") -> Unread:
             unread.pop(f"data.{key}", None)  # the codebook is fitted on the bridge
     if getattr(data, "test", None) is None:
         unread |= dict.fromkeys(("data.test_labels", "data.options.test"), "data.test")
+    if isinstance(data, Webis):
+        fixed = ("target", "test", "source", "unlabelled")
+        unread |= {f"data.options.{role}": "data=text" for role in fixed}
+        unread |= {} if data.shots else {"data.seed": "protocol.shots above 0"}
+    elif isinstance(data, Photos | Texts) and "unlabelled" in data.options:
+        is_absent = data.unlabelled is None and not data.has("unlabelled")
+        unread |= {"data.options.unlabelled": "data.unlabelled"} if is_absent else {}
     return unread
 
 
@@ -212,7 +220,7 @@ def _of_features(parts: "Components") -> Unread:
     data, records, method = parts.data, parts.records, parts.method
     if records is None and not isinstance(data, KNOWN_DATA):
         return {}
-    if isinstance(data, Features) or (records and records.matrices is not None):
+    if isinstance(data, Features | Office) or (records and records.matrices is not None):
         return {"features": "data=photos", "text": "data=text or data=photos"}
     if isinstance(data, Texts) or (records and records.target_language is not None):
         return {"features": "data=photos"}
@@ -240,12 +248,15 @@ def _of_ranking(parts: "Components") -> Unread:
 
 def _of_protocol(parts: "Components") -> Unread:
     """The settings of episodes that are not drawn, and the seed where nothing else is drawn."""
-    protocol, unread = parts.protocol, Unread()
+    protocol = parts.protocol
+    unread = _unless(_reads("unlabelled"), parts.method, "protocol.transductive")
     if parts.fits:
-        keys = "protocol", "log", "report", "method.folds"
+        keys = ["protocol", "log", "report", "method.folds"]
+        # One by one too, as the data may take one of them, which leaves the others unread.
+        keys += [f"protocol.{name}" for name in parts.written["protocol"]]
         unread |= dict.fromkeys(keys, _ONLY_HTL)
     elif parts.has_test_set:
-        unread |= dict.fromkeys(_DRAWS, "random splits, so without data.test")
+        unread |= dict.fromkeys(_DRAWS, "random splits, so without data.test or a benchmark's own")
     elif protocol.total_shots is not None:
         unread["protocol.shots"] = "protocol.total_shots=null"
     if protocol.tasks is not None and not parts.fits:

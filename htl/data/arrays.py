@@ -50,7 +50,7 @@ def _load_file(path: Path) -> Any:
     return np.load(path)
 
 
-def _load_array(path: Path, key: str) -> Any:
+def load_array(path: Path, key: str) -> Any:
     """The array under the key, which may be empty if the file holds only one."""
     if kind_of(path) not in ARRAY_FILES:
         raise InputError(f"{path} is not an array file; save it as one of {', '.join(ARRAY_FILES)}")
@@ -75,14 +75,14 @@ def _load_array(path: Path, key: str) -> Any:
 
 def read_matrix(reference: str | Path, convert: Callable[[str, Any], Matrix] = to_matrix) -> Matrix:
     """Read a float32 matrix (n, d) from ``FILE`` or ``FILE:KEY``."""
-    return convert(str(reference), _load_array(*split_key(reference)))
+    return convert(str(reference), load_array(*split_key(reference)))
 
 
 def read_labels(reference: str | Path, encoding: str = "utf-8") -> list[str]:
     """Read labels from an array, a table's column (``FILE:COLUMN``) or the lines of a .txt file."""
     path, key = split_key(reference)
     if kind_of(path) in ARRAY_FILES:
-        values = np.squeeze(np.asarray(_load_array(path, key)))
+        values = np.squeeze(np.asarray(load_array(path, key)))
         if values.ndim != 1 or (values != values).any():
             raise InputError(f"{reference} must be a vector of one label for each row, without NaN")
         items = [np.asarray(value).item() for value in values]

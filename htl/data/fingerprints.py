@@ -6,11 +6,12 @@ from htl.data.records import Records
 from htl.runtime.cache import digest
 
 _FIELDS = {
-    "target": ("target", "labels", "training"),
+    "target": ("target", "labels", "training", "splits"),
     "bridge": ("bridge_target", "bridge_source", "bridge_weights"),
     "keywords": ("keywords",),
     "source": ("source", "source_labels"),
     "corpus": ("corpus",),
+    "unlabelled": ("unlabelled",),
 }
 """The fields of `Records` that hold each role."""
 

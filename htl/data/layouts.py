@@ -9,14 +9,14 @@ from typing import Any, Generic, get_args
 
 from htl.data.duplicates import identities
 from htl.data.files import reading, visible_entries
-from htl.data.records import Instance, Records, clean_label, keep_distinct
+from htl.data.records import Instance, Records, clean_label, keep_distinct, keep_unlabelled
 from htl.data.tables import Table
 from htl.problem import BridgeKind, holds_target_instances
 from htl.runtime.cache import Cache
 from htl.runtime.errors import InputError, SettingError, check_choice, check_names, listing
 from htl.runtime.monitor import monitor
 
-ROLES = ("bridge", "source", "corpus", "corpora")
+ROLES = ("bridge", "source", "corpus", "corpora", "unlabelled")
 """What a data set can read besides the target."""
 FILES = {
     "target": "target",
@@ -24,6 +24,7 @@ FILES = {
     "source": "source.csv",
     "corpus": "corpus.jsonl.gz",
     "keywords": "keywords.csv",
+    "unlabelled": "unlabelled.csv",
 }
 """The default name of each role's file within a data set's root."""
 
@@ -34,7 +35,7 @@ class DataSet(ABC, Generic[Instance]):
 
     A role's file is the path that is given for it. Without one, it is the file in ``root`` that is
     named for the role, in any format that `Table` reads. A subclass implements `_read_target` and
-    `_read_bridge`.
+    `_read_bridge`; and `_read_unlabelled`, if it takes such instances.
 
     Args:
         root: The folder.
@@ -43,6 +44,7 @@ class DataSet(ABC, Generic[Instance]):
         bridge: The bridge rows.
         source: The source documents, a table of ``label,text``.
         corpus: The unlabelled documents, a table of ``text``.
+        unlabelled: Further target instances, which are optional. Any labels in it are not read.
         keywords: A table of ``label,keywords``. By default a class's keyword is its name.
         corpora: Further corpora by name.
         classes: The classes to read. None reads all.
@@ -73,6 +75,7 @@ class DataSet(ABC, Generic[Instance]):
     bridge: Path | str | None = None
     source: Path | str | None = None
     corpus: Path | str | None = None
+    unlabelled: Path | str | None = None
     keywords: Path | str | None = None
     corpora: Mapping[str, Path | str] | None = None
     classes: Sequence[str] | None = None
@@ -103,6 +106,10 @@ class DataSet(ABC, Generic[Instance]):
     def _read_bridge(self, table: Table) -> list[tuple[Instance, str, float]]:
         """(target side, source side, weight) for each bridge row."""
 
+    def _read_unlabelled(self, table: Table) -> list[Instance]:
+        """The instances, without their labels."""
+        raise InputError(f"{type(self).__name__} cannot read the unlabelled {table.path}")
+
     def _is_selected(self, label: str) -> bool:
         return self.classes is None or label in self.classes
 
@@ -113,16 +120,18 @@ class DataSet(ABC, Generic[Instance]):
         """Read the target and the given roles.
 
         Args:
-            roles: Any of `ROLES`. Their files must exist. By default, the roles that are there.
+            roles: Any of `ROLES`. Their files must exist, except that of ``unlabelled``. By
+                default, the roles that are there.
 
         Returns:
-            The records, without duplicate instances and without bridge rows that copy an instance.
+            The records, without duplicate instances, and without any bridge row or unlabelled
+            instance that copies one.
         """
         for role in ("root", "test", *FILES):
             if getattr(self, role) is not None:
                 self._existing_path(role)
         if roles is None:
-            roles = [role for role in ROLES if role == "corpora" or self._has(role)]
+            roles = [role for role in ROLES if role == "corpora" or self.has(role)]
         records = self._target_records()
         if self._needs_bridge(roles):
             self._add_bridge(records)
@@ -134,6 +143,8 @@ class DataSet(ABC, Generic[Instance]):
             records.corpus = self._table("corpus").counted("text")
         for name, path in (self.corpora or {}).items() if "corpora" in roles else ():
             records.corpora[name] = self._table(name, Path(str(path)).expanduser()).counted("text")
+        if "unlabelled" in roles and self.has("unlabelled"):
+            self._add_unlabelled(records)
         return records
 
     def _path(self, role: str) -> Path | None:
@@ -153,7 +164,8 @@ class DataSet(ABC, Generic[Instance]):
             raise InputError(f"{root} has {listing(p.name for p in paths)}; pick with data.{role}")
         return paths[0] if paths else default
 
-    def _has(self, role: str) -> bool:
+    def has(self, role: str) -> bool:
+        """Whether the role's file exists."""
         return (path := self._path(role)) is not None and path.exists()
 
     def _existing_path(self, role: str) -> Path:
@@ -173,17 +185,22 @@ class DataSet(ABC, Generic[Instance]):
         options = {"encoding": self.encoding, **options}
         return Table(path or self._existing_path(role), options, self.skip_unreadable, self.cache)
 
-    def _target_records(self) -> Records[Instance]:
-        """Records that hold only the target, followed by the test set if there is one."""
+    def _labelled_rows(self) -> tuple[list[tuple[Instance, str, str]], int | None]:
+        """The rows of the target and then of any test set; and with one, how many precede it."""
         rows = self._read_target(table := self._table("target"))
         present = {label for _, label, _ in rows}
         if absent := [label for label in self.classes or () if label not in present]:
             raise InputError(f"data.classes names {listing(absent)}, which {table.path} lacks")
         if not present:
             raise InputError(f"{table.path} holds no class; add a folder for each class")
-        test_rows = [] if self.test is None else self._read_target(self._table("test"))
-        instances, labels, all_names = zip(*rows, *test_rows, strict=True)
-        split = None if self.test is None else len(rows)
+        if self.test is None:
+            return rows, None
+        return rows + self._read_target(self._table("test")), len(rows)
+
+    def _target_records(self) -> Records[Instance]:
+        """Records that hold only the target, followed by the test set if there is one."""
+        rows, split = self._labelled_rows()
+        instances, labels, all_names = zip(*rows, strict=True)
         kept, classes, indices, training = keep_distinct(
             identities(instances, self.cache), labels, split
         )
@@ -210,6 +227,12 @@ class DataSet(ABC, Generic[Instance]):
         if any(weight != 1 for _, _, weight in kept):
             records.bridge_weights = [weight for _, _, weight in kept]
 
+    def _add_unlabelled(self, records: Records[Instance]) -> None:
+        """Read the unlabelled instances into the records, without those that would leak a test."""
+        instances: list[Instance] = self._read_unlabelled(self._table("unlabelled"))
+        keys, count = identities([*records.target, *instances], self.cache), len(records.target)
+        records.unlabelled = [instances[i] for i in keep_unlabelled(keys[count:], keys[:count])]
+
     def _texts(self, role: str, column: str, classes: Sequence[str]) -> Iterator[tuple[int, str]]:
         """Yield the class index and the column's text for each row of a selected class."""
         indices = {label: index for index, label in enumerate(classes)}
@@ -225,7 +248,7 @@ class DataSet(ABC, Generic[Instance]):
     def _read_keywords(self, classes: Sequence[str]) -> list[list[str]]:
         """Each class's keywords, or its name if it has none."""
         keywords: list[list[str]] = [[] for _ in classes]
-        if self._has("keywords"):
+        if self.has("keywords"):
             for index, text in self._texts("keywords", "keywords", classes):
                 keywords[index] += re.findall(r"[^\s,;|]+", text)
         return [given or [label] for given, label in zip(keywords, classes, strict=True)]

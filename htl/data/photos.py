@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from htl.data.files import kind_of
 from htl.data.folders import images_under, labelled_images
 from htl.data.images import Photo, undecodable
 from htl.data.layouts import FILES, DataSet
 from htl.data.parquet import EMBEDDED_IMAGES
 from htl.data.records import clean_label, refuse_lookalikes
-from htl.data.tables import Table
+from htl.data.signatures import refuse_other_table
+from htl.data.tables import TABLE_FILES, Table
 from htl.data.unreadable import Unreadable
 from htl.problem import BridgeKind
 from htl.runtime.errors import InputError, check_choice
@@ -45,6 +47,19 @@ def listed_images(
             path = folder / name.replace("\\", "/")
             shown = location if name.startswith(str(embedded)) else str(path)
             yield ImageFile(path, shown, location), values
+
+
+def unlabelled_images(table: Table) -> list[ImageFile]:
+    """An image, a folder's images, or those of a table or of a folder of tables."""
+    if (path := table.path).is_dir():
+        if images := [ImageFile(file, str(file)) for file in images_under(path)]:
+            return images
+        if table.parts() == [table]:
+            raise InputError(f"{path} holds no image; give a folder that does")
+    elif kind_of(path) not in TABLE_FILES:
+        refuse_other_table(path, kind_of(path))
+        return [ImageFile(path, str(path))]
+    return [file for file, _ in listed_images(table)]
 
 
 def open_photos(files: Sequence[ImageFile], skip_unreadable: bool) -> list[Photo | None]:
@@ -87,7 +102,8 @@ class Photos(DataSet[Photo]):
 
     The target is a folder of ``<label>/*.jpg`` or a table of ``image,label``. The bridge is a table
     of ``image,text``. Either table may be a folder in Hugging Face's layout: Parquet files, or
-    images with a ``metadata.jsonl``. `DataSet` describes the other roles and arguments.
+    images with a ``metadata.jsonl``. Unlabelled instances are a folder of images or a table of
+    ``image``. `DataSet` describes the other roles and arguments.
 
     Args:
         bridge_kind: ``tagged_targets`` reads an image's text as a set of tags, and ``paired`` reads
@@ -112,7 +128,7 @@ class Photos(DataSet[Photo]):
 
     def _needs_bridge(self, roles: Collection[str]) -> bool:
         # The codebook is fitted on the bridge, so that all methods see the same features.
-        return "bridge" in roles or self._has("bridge")
+        return "bridge" in roles or self.has("bridge")
 
     def _read_target(self, table: Table) -> list[tuple[Photo, str, str]]:
         if _has_class_folders(table):
@@ -125,6 +141,9 @@ class Photos(DataSet[Photo]):
         photos = open_photos([file for file, _ in rows], self.skip_unreadable)
         pairs = zip(photos, rows, strict=True)
         return [(photo, label, file.name) for photo, (file, label) in pairs if photo]
+
+    def _read_unlabelled(self, table: Table) -> list[Photo]:
+        return list(filter(None, open_photos(unlabelled_images(table), self.skip_unreadable)))
 
     def _read_bridge(self, table: Table) -> list[tuple[Photo, str, float]]:
         """One bridge row for each image, which joins the texts of all the rows that name it."""

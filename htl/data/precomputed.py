@@ -11,8 +11,8 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
-from htl.data.arrays import read_labels, read_matrix, split_key
-from htl.data.files import file_digest
+from htl.data.arrays import ARRAY_FILES, read_labels, read_matrix, split_key
+from htl.data.files import file_digest, visible_entries
 from htl.data.matrices import (
     exact_matrix,
     in_unit,
@@ -21,7 +21,7 @@ from htl.data.matrices import (
     to_weights,
     unit_of,
 )
-from htl.data.records import Matrices, Records, keep_distinct
+from htl.data.records import Matrices, Records, keep_distinct, keep_unlabelled
 from htl.problem import BridgeKind, Scaling, holds_target_instances
 from htl.runtime.errors import InputError, check_choice, check_names, listing
 from htl.runtime.monitor import monitor
@@ -71,6 +71,8 @@ class Features:
         source: (s, h), the source documents.
         source_labels: (s,), their labels.
         corpus: (k, h), the unlabelled documents.
+        unlabelled: (u, d), further target instances, which are optional. By default an array file
+            of that name in ``root``.
         root: The folder that the files are relative to.
         classes: The classes to read. None reads all.
         bridge_kind: What the two sides of a bridge row are; see `Bridge`.
@@ -97,6 +99,7 @@ class Features:
     source: Reference = None
     source_labels: Reference = None
     corpus: Reference = None
+    unlabelled: Reference = None
     root: Reference = None
     classes: Sequence[str] | None = None
     bridge_kind: BridgeKind = "paired"
@@ -116,14 +119,13 @@ class Features:
                 "source": self.source or self.source_labels,
                 "corpus": self.corpus,
             }
-            roles = [role for role, reference in given.items() if reference]
+            roles = [role for role, reference in given.items() if reference] + ["unlabelled"]
         self._fingerprint: list[object] = [self.classes, self.scaling, self.encoding]
         target, labels, names = self._read_labelled("target", "labels")
         split = None if self.test is None else len(labels)
         if self.test is not None:
             test, test_labels, test_names = self._read_labelled("test", "test_labels")
-            if (width := test.shape[1]) != target.shape[1]:
-                raise InputError(f"data.test has {width} columns, and the target {target.shape[1]}")
+            _check_width("test", test, target)
             target = join_rows(target, test)
             labels, names = labels + test_labels, names + test_names
         digests = _row_digests(target)
@@ -144,11 +146,24 @@ class Features:
             records.source_labels = class_indices("data.source_labels", labels, classes).tolist()
         if "corpus" in roles:
             matrices.corpus = read_matrix(self._resolve("corpus"), to_weights)
+        if "unlabelled" in roles and (reference := self.unlabelled or self._unlabelled_in_root()):
+            rows = read_matrix(self._resolve("unlabelled", reference))
+            _check_width("unlabelled", rows, target)
+            matrices.unlabelled = _take_rows(rows, keep_unlabelled(_row_digests(rows), digests))
         return records
 
-    def _resolve(self, name: str) -> Path:
+    def _unlabelled_in_root(self) -> str | None:
+        """The name of the root's file of unlabelled instances, if it has one."""
+        entries = [] if self.root is None else visible_entries(Path(str(self.root)).expanduser())
+        wanted = [f"unlabelled{suffix}" for suffix in ARRAY_FILES]
+        names = [entry.name for entry in entries if entry.name.lower() in wanted]
+        if len(names) > 1:
+            raise InputError(f"{self.root} has {listing(names)}; pick with data.unlabelled")
+        return names[0] if names else None
+
+    def _resolve(self, name: str, default: Reference = None) -> Path:
         """The argument of this name, relative to the root. Its file joins the fingerprint."""
-        if (given := getattr(self, name)) is None:
+        if (given := getattr(self, name) or default) is None:
             raise InputError(f"this run reads data.{name}; set it to FILE or FILE:KEY")
         reference = Path(str(self.root or "")).expanduser() / Path(str(given)).expanduser()
         path, key = split_key(reference)
@@ -202,7 +217,15 @@ class Features:
         matrices.paired = in_unit(_take_rows(paired, kept), unit)
 
 
+def _check_width(name: str, rows: Matrix, target: Matrix) -> None:
+    if (width := rows.shape[1]) != target.shape[1]:
+        raise InputError(f"data.{name} has {width} columns, and the target {target.shape[1]}")
+
+
 def _take_rows(matrix: Matrix, indices: Sequence[int]) -> Matrix:
+    """The rows at these ascending indices. All of them are not copied."""
+    if len(indices) == matrix.shape[0]:
+        return matrix
     return take(matrix, torch.tensor(indices, dtype=torch.int64, device=matrix.device))
 
 

@@ -35,6 +35,7 @@ class Matrices:
         source: (s, h), the source documents.
         corpus: (k, h), the unlabelled documents.
         paired: The source side of each tested instance, for retrieval. No problem holds it.
+        unlabelled: (u, d), further target instances, which have no labels and are never tested.
     """
 
     target: Matrix
@@ -45,6 +46,7 @@ class Matrices:
     source: Matrix | None = None
     corpus: Matrix | None = None
     paired: Matrix | None = None
+    unlabelled: Matrix | None = None
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Records(Generic[Instance]):
         corpora: Further corpora by name.
         training: With a fixed test set, the number of training instances, which come first.
         matrices: Precomputed features, in place of the photos and texts.
+        unlabelled: (u,), further photos or texts, which have no labels and are never tested.
+        splits: A benchmark's own draws: for each repeat, the indices of the labelled instances.
 
     Example:
         >>> texts, names = ["Tor", "Ball", "Netz"], ["a", "b", "c"]
@@ -96,6 +100,8 @@ class Records(Generic[Instance]):
     corpora: dict[str, Table] = field(default_factory=dict)
     training: int | None = None
     matrices: Matrices | None = None
+    unlabelled: list[Instance] = field(default_factory=list)
+    splits: list[list[int]] | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -104,7 +110,10 @@ class Records(Generic[Instance]):
         def content(item: Photo | Table | Matrices) -> object:
             return item.digest if isinstance(item, Photo) else item.fingerprint
 
-        return digest([getattr(self, f.name) for f in fields(self) if f.name != "names"], content)
+        # Data without the optional fields has the fingerprint that stored results hold for it.
+        omitted = ["names", *(name for name in ("unlabelled", "splits") if not getattr(self, name))]
+        names = [f.name for f in fields(self) if f.name not in omitted]
+        return digest([getattr(self, name) for name in names], content)
 
     @property
     def class_sizes(self) -> list[int]:
@@ -153,8 +162,34 @@ def keep_distinct(
     monitor().left_out("target instances that are copies of others", copies)
     monitor().left_out("target instances whose copies have other labels", disputed)
     classes = {label: index for index, label in enumerate(sorted(set(labels)))}
-    training = training and bisect_left(kept, training)
-    for part, name in [(kept[:training], "target"), (kept[training:], "test set")]:
+    parts = {"target": kept}
+    if training:
+        training = bisect_left(kept, training)
+        parts = {"target": kept[:training], "test set": kept[training:]}
+    for name, part in parts.items():
         if absent := sorted(classes.keys() - {labels[i] for i in part}):
             raise InputError(f"the {name} has no instance of {listing(absent)}, copies aside")
     return kept, tuple(classes), [classes[labels[i]] for i in kept], training
+
+
+def keep_unlabelled(instances: Sequence[Hashable], target: Iterable[Hashable]) -> list[int]:
+    """The indices of the unlabelled instances that copy no target instance and no earlier one.
+
+    Args:
+        instances: (u,), the unlabelled instances or their hashes.
+        target: The same for the target, with any fixed test set.
+
+    Example:
+        >>> keep_unlabelled(["Tor", "Netz", "Ball", "Netz"], target=["Tor"])
+        [1, 2]
+    """
+    in_target = set(target)
+    others = [index for index, instance in enumerate(instances) if instance not in in_target]
+    if instances and not others:
+        fix = "give others, or let the tested instances serve with protocol.transductive=true"
+        raise InputError(f"every unlabelled instance is also in the target; {fix}")
+    kept = sorted({instances[index]: index for index in reversed(others)}.values())
+    leaks, copies = len(instances) - len(others), len(others) - len(kept)
+    monitor().left_out("unlabelled instances that are also in the target", leaks)
+    monitor().left_out("unlabelled instances that are copies of others", copies)
+    return kept

@@ -16,8 +16,8 @@ class Texts(DataSet[str]):
     """A data set whose instances are texts in another language. `read` returns its `Records`.
 
     The target is a table of ``label,text`` or a folder of ``<label>/*.txt``. The bridge is a table
-    of ``source,target`` with an optional ``weight``. `DataSet` describes the other roles and
-    arguments.
+    of ``source,target`` with an optional ``weight``. Unlabelled instances are a table of ``text``
+    or a folder of text files. `DataSet` describes the other roles and arguments.
 
     Args:
         bridge_kind: ``dictionary`` for pairs of words, ``paired`` for pairs of documents, or
@@ -47,6 +47,9 @@ class Texts(DataSet[str]):
         rows = [(text, clean_label(label), location) for location, (label, text) in labelled]
         refuse_lookalikes((label for _, label, _ in rows), table.path)
         return [(text, label, name) for text, label, name in rows if self._is_selected(label)]
+
+    def _read_unlabelled(self, table: Table) -> list[str]:
+        return [text for _, (text,) in table.rows("text", may_be_empty=["text"])]
 
     def _read_bridge(self, table: Table) -> list[tuple[str, str, float]]:
         sides = "source", "target"

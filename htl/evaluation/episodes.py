@@ -10,7 +10,7 @@ from torch import Tensor
 from htl.evaluation.holdout import check_holdout
 from htl.evaluation.tasks import Task, combinations, named_tasks, validation_indices
 from htl.runtime.devices import uniform
-from htl.runtime.errors import InputError, check_choice, check_integer, check_seed
+from htl.runtime.errors import InputError, SettingError, check_choice, check_integer, check_seed
 from htl.sparse import pack
 
 _CPU = torch.device("cpu")
@@ -70,7 +70,9 @@ class Protocol:
         transductive: Whether a method that learns from unlabelled instances also gets those of its
             task, without their labels.
         training: A fixed split instead of random draws: this many of the target's first rows are
-            labelled, the rest are tested, and there is one repeat.
+            labelled, the rest are tested, and there is one repeat. It may be 0.
+        splits: Fixed splits instead of random draws, one for each repeat: the target's rows that
+            are labelled. The rest are tested.
         seed: For the draws.
 
     Example:
@@ -87,6 +89,7 @@ class Protocol:
     holdout: float = 0.0
     transductive: bool = False
     training: int | None = None
+    splits: Sequence[Sequence[int]] | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -100,18 +103,29 @@ class Protocol:
         check_choice("transductive", self.transductive, (True, False))
         check_seed(self.seed)
         if self.training is not None:
-            check_integer("training", self.training, 1)
+            check_integer("training", self.training, 0)
             object.__setattr__(self, "repeats", 1)
+        if self.splits is not None:
+            if self.training is not None or not len(self.splits):
+                raise SettingError("splits must be one or more lists of rows, without training")
+            object.__setattr__(self, "repeats", len(self.splits))
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the labelled instances are given, and not drawn at random."""
+        return self.training is not None or self.splits is not None
 
     @property
     def has_labels(self) -> bool:
         """Whether an episode has any labelled target instances."""
-        return self.training is not None or self.total_shots is not None or self.shots > 0
+        if self.is_fixed:
+            return self.training != 0
+        return self.total_shots is not None or self.shots > 0
 
     @property
     def task_size(self) -> int | Literal["all"]:
         """The value of ``ways``, or what its default stands for."""
-        return self.ways or (2 if self.training is None else "all")
+        return self.ways or ("all" if self.is_fixed else 2)
 
     def list_tasks(self, classes: Sequence[str], sizes: Sequence[int]) -> list[Task]:
         """The tasks to report, each as sorted indices into ``classes``.
@@ -134,7 +148,7 @@ class Protocol:
             tasks = [t for t in named_tasks(classes, self.tasks) if set(held_out).isdisjoint(t)]
             if not tasks:
                 raise InputError("each of protocol.tasks holds a validation class; change either")
-        if self.training is not None:
+        if self.is_fixed:
             return tasks
         fewest, label = min((sizes[c], classes[c]) for c in set().union(*tasks))
         if self.total_shots is None and fewest <= self.shots:
@@ -171,6 +185,9 @@ class Protocol:
         rank_in_class = _rank_in_class(random_keys, task_labels)
         if self.training is not None:
             training = members[:, None, :] < self.training
+        elif self.splits is not None:
+            masks = [torch.isin(members, members.new_tensor(rows)) for rows in self.splits]
+            training = torch.stack(masks, dim=1)
         elif self.total_shots is None:
             training = rank_in_class < self.shots
         else:

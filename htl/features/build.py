@@ -15,6 +15,7 @@ from htl.data.records import Matrices, Records
 from htl.features import featurizers
 from htl.features.backbones import Backbone
 from htl.features.documents import TextCounter, binary
+from htl.features.pooling import count_in_batches, pooled
 from htl.features.visual_words import VisualWords
 from htl.features.vocabulary import TextFeaturizer, closed_vocabulary, open_vocabulary
 from htl.features.weighting import TextFeatures
@@ -24,7 +25,7 @@ from htl.runtime.cache import Cache
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, row_sums, scale_rows, squared_norms
+from htl.sparse import Matrix, row_peaks, row_sums, scale_rows, squared_norms, take
 
 
 def build_problem(
@@ -35,11 +36,13 @@ def build_problem(
     device: str | torch.device = "auto",
     cache: Cache | None = None,
     summarise: bool = False,
+    transductive: bool = False,
 ) -> tuple[Problem, Tensor]:
     """Extract the features of every role that was read, for an evaluation.
 
     With a fixed test set, they are those of `fit_model`. Without one, any target instance may be
     tested, and a vocabulary is fitted on them all, as is a codebook if there is no bridge.
+    Unlabelled instances count toward a vocabulary, and never toward a codebook.
 
     Args:
         records: What a data set's ``read`` returned.
@@ -49,6 +52,7 @@ def build_problem(
         cache: Keeps features between runs. By default it is the user's cache folder.
         summarise: Whether a large corpus may be replaced by its Gram matrix; see
             `Method.needs_documents`.
+        transductive: Whether the texts of a fixed test set count toward the vocabulary too.
 
     Returns:
         The problem, and the target's labels (n,), which a problem does not hold.
@@ -65,14 +69,27 @@ def build_problem(
         (['ball', 'netz', 'tor'], [0, 1, 1])
     """
     tests_target = records.training is None
-    return Extraction(records, images, text, device, cache, tests_target).problem(summarise)
+    extraction = Extraction(records, images, text, device, cache, tests_target, transductive)
+    return extraction.problem(summarise)
 
 
-def target_alone(records: Records[Any]) -> Records[Any] | None:
-    """The records without the other roles, if those shape the target's vocabulary; else None."""
-    if records.target_language is None or records.training is None or not records.keywords:
+def target_alone(records: Records[Any], transductive: bool = False) -> Records[Any] | None:
+    """The records without the other roles, if the vocabulary is not theirs alone; else None."""
+    is_widened = records.training is not None and (records.keywords or transductive)
+    if records.target_language is None or not (is_widened or records.unlabelled):
         return None
-    return replace(records, keywords=[], source=[], corpus=None, corpora={})
+    return replace(records, keywords=[], source=[], corpus=None, corpora={}, unlabelled=[])
+
+
+def with_features(unlabelled: Matrix | None) -> Matrix | None:
+    """The unlabelled instances (u, d) that are not all zeros, or None if there are none."""
+    if unlabelled is None:
+        return None
+    kept = row_peaks(unlabelled).nonzero()[:, 0]
+    if not (empty := unlabelled.shape[0] - len(kept)):
+        return unlabelled
+    monitor().left_out("unlabelled instances that have no features", empty)
+    return take(unlabelled, kept) if len(kept) else None
 
 
 class Extraction:
@@ -90,7 +107,9 @@ class Extraction:
         device: str | torch.device,
         cache: Cache | None,
         tests_target: bool = False,
+        transductive: bool = False,
     ) -> None:
+        self.transductive = transductive
         self.records, self.text = records, text or TextFeatures()
         self.images, self.tests_target = images or VisualWords(), tests_target
         self.device, self.cache = choose_device(device), cache or Cache()
@@ -126,7 +145,9 @@ class Extraction:
             bridge = Bridge(bridge_target[0], tags, records.bridge_kind, matches, keywords)
         scaling = "unit" if is_text else self.images.scaling
         roles = target, bridge, source, corpus
-        return Problem(records.classes, *roles, scaling, words, target_words, corpora), labels
+        rest = scaling, words, target_words, corpora
+        unlabelled = with_features(self._unlabelled_features())
+        return Problem(records.classes, *roles, *rest, unlabelled=unlabelled), labels
 
     def featurizer(self, problem: Problem) -> featurizers.Featurizer:
         """The function that maps new instances to the problem's d target features."""
@@ -158,9 +179,31 @@ class Extraction:
         groups = [target, bridge] if self._uses_bridge else [target]
         return self.images.extract(groups, self._codebook_photos, self.cache, self.device)
 
+    def _unlabelled_features(self) -> Matrix | None:
+        """The unlabelled instances (u, d), if any were read."""
+        if not (instances := self.records.unlabelled):
+            return None
+        if self.records.target_language is None:
+            photos = self._codebook_photos
+            return self.images.extract([instances], photos, self.cache, self.device)[0]
+        featurizer = self._text_featurizer
+        return featurizer.weigh(self._unlabelled_counts.reindex(featurizer.vocabulary))
+
+    @cached_property
+    def _unlabelled_counts(self) -> Counts:
+        counter = self._counter(self.records.target_language)
+        return count_in_batches(counter, self.records.unlabelled)
+
+    @cached_property
+    def _target_counts(self) -> Counts:
+        """The word counts of all the target's texts, with those of a fixed test set."""
+        return self._counter(self.records.target_language).count(self.records.target)
+
     @cached_property
     def _training_counts(self) -> Counts:
         """The word counts of the target's texts, without those of a fixed test set."""
+        if self.records.training is None:
+            return self._target_counts
         training_texts = self.records.target[: self.records.training]
         return self._counter(self.records.target_language).count(training_texts)
 
@@ -172,20 +215,22 @@ class Extraction:
         return target_side, self._counter(records.source_language).count(records.bridge_source)
 
     def _vocabulary(self) -> tuple[list[str], Tensor]:
-        """The target's d words and their idf (d,). A fixed test set has no part in them."""
+        """The target's d words and their idf (d,). Only if transductive is a test set read."""
         records, min_count = self.records, self.text.min_count
-        if self.tests_target:
+        if reads_test := self.tests_target or self.transductive:
             has_idf = self.text.weighting == "tfidf"
             monitor().read_unlabelled("the vocabulary and idf" if has_idf else "the vocabulary")
-            return closed_vocabulary(self._training_counts, min_count)
+        parts = [self._target_counts if reads_test else self._training_counts]
+        parts += [self._unlabelled_counts] if records.unlabelled else []
+        if self.tests_target:
+            return closed_vocabulary(pooled(parts), min_count)
         if not self._uses_bridge:
-            return open_vocabulary(self._training_counts, min_count)
+            return open_vocabulary(pooled(parts), min_count)
         if holds_target_instances(records.bridge_kind):
-            texts = records.target[: records.training] + records.bridge_target
-            return open_vocabulary(self._counter(records.target_language).count(texts), min_count)
+            return open_vocabulary(pooled([*parts, self._bridge_counts[0]]), min_count)
         count = self._counter(records.source_language).count
         source = count(records.source) if records.source else None
-        return open_vocabulary(self._training_counts, min_count, self._bridge_counts, source)
+        return open_vocabulary(pooled(parts), min_count, self._bridge_counts, source)
 
     @cached_property
     def _text_featurizer(self) -> TextFeaturizer:
@@ -197,12 +242,12 @@ class Extraction:
         records, count = self.records, self._counter(self.records.target_language).count
         _check_language(records)
         featurizer = self._text_featurizer
-        counts = self._training_counts if records.training is None else count(records.target)
-        target = featurizer.weigh(counts.reindex(featurizer.vocabulary))
+        target = featurizer.weigh(self._target_counts.reindex(featurizer.vocabulary))
         if not self._uses_bridge:
             return [target]
         target_side = self._bridge_counts[0]
-        used = set(featurizer.vocabulary).intersection(self._training_counts.words)
+        checked = self._target_counts if records.training == 0 else self._training_counts
+        used = set(featurizer.vocabulary).intersection(checked.words)
         sides = target_side, count(records.bridge_source)
         in_target, in_source = (len(used.intersection(side.words)) for side in sides)
         if in_source > 2 * max(in_target, 1) and records.source_language != records.target_language:
@@ -253,7 +298,8 @@ def _from_matrices(records: Records[Any], matrices: Matrices) -> Problem:
         bridge = Bridge(*matrices.bridge, records.bridge_kind, matches)
     if matrices.source is not None:
         source = Source(matrices.source, torch.tensor(records.source_labels, device="cpu"))
-    return Problem(classes, matrices.target, bridge, source, matrices.corpus, matrices.scaling)
+    roles = matrices.target, bridge, source, matrices.corpus
+    return Problem(classes, *roles, matrices.scaling, unlabelled=with_features(matrices.unlabelled))
 
 
 def _check_reach(

@@ -61,7 +61,7 @@ def open_vocabulary(
     """
     count = texts.matrix.shape[0]
     known = set(texts.frequent_words(min(min_count, 1 + count // TEXTS_PER_COUNT)))
-    if not known:
+    if not known and (count or not dictionary):
         raise InputError(
             "the target documents hold only stop words, numbers or words that are rare"
         )

@@ -6,9 +6,8 @@ from typing import Any
 
 from htl.data.arrays import read_matrix
 from htl.data.files import TextFile, kind_of
-from htl.data.folders import images_under, is_image
-from htl.data.photos import ImageFile, listed_images, open_photos
-from htl.data.signatures import refuse_other_table
+from htl.data.folders import is_image
+from htl.data.photos import open_photos, unlabelled_images
 from htl.data.tables import TABLE_FILES, Table
 from htl.data.unreadable import Unreadable
 from htl.features.featurizers import Featurizer, GivenFeatures
@@ -42,7 +41,7 @@ def read_inputs(
         unreadable.report()
         yield [name for name, _ in rows], [text for _, text in rows]
     else:
-        files = [file for path in paths for file in _images(Table(path, options, skip))]
+        files = [file for path in paths for file in unlabelled_images(Table(path, options, skip))]
         photos = open_photos(files, skip)
         if not (names := [file.name for file, photo in zip(files, photos, strict=True) if photo]):
             raise InputError("none of the images can be read; check their paths and formats")
@@ -60,16 +59,3 @@ def _texts(table: Table, unreadable: Unreadable) -> list[tuple[str, str]]:
     except InputError as error:
         unreadable.add(str(error))
         return []
-
-
-def _images(table: Table) -> list[ImageFile]:
-    """An image, a folder's images, or those of a table or of a folder of tables."""
-    if (path := table.path).is_dir():
-        if images := [ImageFile(file, str(file)) for file in images_under(path)]:
-            return images
-        if table.parts() == [table]:
-            raise InputError(f"{path} holds no image; give a folder that does")
-    elif kind_of(path) not in TABLE_FILES:
-        refuse_other_table(path, kind_of(path))
-        return [ImageFile(path, str(path))]
-    return [file for file, _ in listed_images(table)]

@@ -70,8 +70,10 @@ def run_experiment(
 
     baseline, diagnostics = evaluations.get("orig"), recorder.diagnostics()
     _write_episodes(recorder.folder, result, baseline)
+    unlabelled = 0 if problem.unlabelled is None else problem.unlabelled.shape[0]
+    as_run = replace(protocol, transductive=components.transductive)
     table = console.accuracy_table(
-        evaluations, protocol, str(recorder.device), recorder.fitted_on_test
+        evaluations, as_run, str(recorder.device), recorder.fitted_on_test, unlabelled
     )
     sentences = console.describe_diagnostics(diagnostics, components.chooses_penalty)
     print(*sentences, "", table, sep="\n")
@@ -86,6 +88,8 @@ def run_experiment(
         "ranking": ranking,
         "diagnostics": diagnostics,
         "fitted_on_test_instances": recorder.fitted_on_test,
+        "transductive": components.transductive,
+        "unlabelled_instances": unlabelled,
         "repeats": protocol.repeats,
         "tasks": result.tasks,
         "curves": recorder.kept_curves,
@@ -116,7 +120,7 @@ def _baseline(
     protocol: Protocol,
 ) -> Evaluation:
     """Evaluate ``orig`` on the features that it has in a run of its own."""
-    if alone := target_alone(records):
+    if alone := target_alone(records, components.transductive):
         problem, _ = build_problem(alone, device=problem.device, **components.feature_options)
     return evaluate(components.baseline, problem, labels, protocol)
 

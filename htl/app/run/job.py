@@ -129,7 +129,8 @@ class Job:
             records = components.read()
             results["role_fingerprints"] = role_fingerprints(records)
             results["data_fingerprint"] = records.fingerprint
-        components.protocol = protocol = replace(components.protocol, training=records.training)
+        protocol = replace(components.protocol, training=records.training, splits=records.splits)
+        components.protocol = protocol
         settings["protocol"]["ways"] = protocol.task_size  # reports compare it among runs
         for each in filter(None, [protocol, protocol.validation(records.classes)]):
             each.list_tasks(records.classes, records.class_sizes)  # to fail before the slow part
