@@ -15,6 +15,7 @@ from torch import Tensor
 from htl import methods
 from htl.data.matrices import to_bridge_target, to_matrix, to_weights
 from htl.data.precomputed import class_indices, default_scaling, label_matches
+from htl.features.build import with_features
 from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
 from htl.methods.plus.fusion import Views
@@ -55,6 +56,7 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         source: (n, h), labelled documents.
         source_labels: (n,), with the same classes as y.
         corpus: (k, h), unlabelled documents: HTLIC's F.
+        unlabelled: (u, d), further rows in X's space, for the methods that learn from them.
         scaling: By default ``sqrt``, or ``unit`` where there are negative values.
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
 
@@ -74,6 +76,7 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
     source: Any = None
     source_labels: Any = None
     corpus: Any = None
+    unlabelled: Any = None
     scaling: Scaling | None = None
     device: str | torch.device = "auto"
 
@@ -87,6 +90,7 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         "source",
         "source_labels",
         "corpus",
+        "unlabelled",
     )
 
     if TYPE_CHECKING:
@@ -149,8 +153,13 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         if self.needs_counts and value_range(target)[0] < 0:
             cause = f"Negative values in data: {type(self).__name__} reads counts"
             raise InputError(f"{cause}; TLRiskPlus and HTLICPlus take signed features")
-        scaling = self.scaling or default_scaling(target, bridge.target if bridge else None)
-        return Problem(tuple(map(str, classes)), target, bridge, source, corpus, scaling)
+        unlabelled = None
+        if "unlabelled" in roles and self.unlabelled is not None:
+            rows = to_matrix("unlabelled", columns.ordered("unlabelled", self.unlabelled))
+            unlabelled = with_features(rows.to(self.device_))
+        instances = target, bridge.target if bridge else None, unlabelled
+        scaling, names = self.scaling or default_scaling(*instances), tuple(map(str, classes))
+        return Problem(names, target, bridge, source, corpus, scaling, unlabelled=unlabelled)
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Learn from the auxiliary data, and from instances X (n, d) with their labels y (n,).
@@ -159,7 +168,11 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         """
         self.method_, self.device_ = self._method(), choose_device(self.device)
         reads_bridge = X is None or "bridge" in self.method_.roles
-        columns = Columns.of(X=X, bridge_target=self.bridge_target if reads_bridge else None)
+        columns = Columns.of(
+            X=X,
+            bridge_target=self.bridge_target if reads_bridge else None,
+            unlabelled=self.unlabelled if "unlabelled" in self.method_.roles else None,
+        )
         target = None if X is None else to_matrix("X", columns.ordered("X", X))
         y = None if y is None else _labels("y", y)
         named = [

@@ -186,6 +186,8 @@ def fit_model(
 ) -> Model:
     """Extract features, and train on all target instances except a fixed test set.
 
+    The records' unlabelled instances reach the method as `Problem.unlabelled`.
+
     Args:
         method: A method of `htl.methods`, or your own.
         records: The data, from a data set's ``read(method.roles)``.
