@@ -16,6 +16,8 @@ from htl.runtime.errors import InputError
 
 MACHINE_KEYS = ("cache_dir", "device")
 """The keys that say where a run computes, and not what."""
+TRANSDUCTIVE = "protocol.transductive"
+"""The key that tells runs apart however it was set. Results that lack it were not transductive."""
 _UNLABELLED = (("control", "none"), ("method.without", "null"))
 """The settings that mean "unchanged", which a run's label leaves out."""
 
@@ -84,6 +86,16 @@ class Run:
         return self.results["validation_accuracy"] if self.ok else None
 
     @property
+    def transductive(self) -> bool:
+        """Whether the method learned from the instances that it was tested on."""
+        return self.results.get("transductive", False)
+
+    @property
+    def unlabelled_instances(self) -> int:
+        """How many further instances without labels the method was given."""
+        return self.results.get("unlabelled_instances", 0)
+
+    @property
     def tuned_measure(self) -> str | None:
         """The ranking measure that a sweeper optimised with this run, if one did."""
         name = self.results.get("tuned_on")
@@ -113,7 +125,8 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The value of every dotted key, and the option chosen in every config group."""
         config = flatten(self.results.get("config", {}))
-        return self.results["overrides"] | config | self.results["choices"] | self.origins
+        typed = {TRANSDUCTIVE: False} | self.results["overrides"]
+        return typed | config | self.results["choices"] | self.origins
 
     def setting_text(self, key: str) -> str:
         """A setting's value as it is typed on the command line; ``null`` if the run lacks it."""
@@ -199,11 +212,13 @@ def read_runs(folders: Iterable[Path]) -> list[Run]:
 
 
 def varied_keys(runs: Sequence[Run]) -> list[str]:
-    """The keys that were swept or overridden, and whose values differ among the runs."""
+    """Those of the swept or overridden keys, and `TRANSDUCTIVE`, that differ among the runs."""
     keys = [key for run in runs for key in [*run.results["swept"], *run.results["overrides"]]]
     keys = [key for key in keys if key != "experiment"]  # the keys that it sets are shown instead
     if len({run.results["choices"].get("experiment") for run in runs}) > 1:
         preset = (k for run in runs for k in run.settings if is_under(k, ("method", "protocol")))
         keys += [key for key in preset if not key.endswith("_target_")]
+    if len({run.settings[TRANSDUCTIVE] for run in runs if run.ok}) > 1:
+        keys.append(TRANSDUCTIVE)
     keys += [key for run in runs for key in run.origins]
     return [key for key in dict.fromkeys(keys) if len({run.setting_text(key) for run in runs}) > 1]

@@ -1,6 +1,7 @@
 """The report's figures, sized for one column of a paper, as PDF and PNG."""
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from htl.app.curves import Curves, curves_to_show, is_geometric
 from htl.app.metrics import POPULARITY, RANKING_MEASURES, VALIDATION
 from htl.app.report.comparison import Array, Comparison
+from htl.app.report.unlabelled import describe_unlabelled
 from htl.app.runs import Run
 
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000".split()
@@ -58,10 +60,18 @@ def write_figures(comparison: Comparison, folder: Path) -> list[str]:
     names = []
     with matplotlib.rc_context(_STYLE):
         for name, figure in _figures(comparison):
+            _add_footnote(figure, describe_unlabelled(comparison.trials + comparison.distinct))
             for suffix in ("pdf", "png"):
                 figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight")
             names.append(name)
     return names
+
+
+def _add_footnote(figure: Figure, text: str) -> None:
+    """Write small print under the label of the last panel's x axis."""
+    axes, place = figure.axes[-1], {"xy": (0.5, 0), "xytext": (0, -4), "ha": "center", "va": "top"}
+    style: dict[str, Any] = {"textcoords": "offset points", "fontsize": 6, "color": "0.3", **place}
+    axes.annotate(textwrap.fill(text, 70), xycoords=axes.xaxis.label, **style)
 
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:

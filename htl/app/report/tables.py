@@ -9,6 +9,7 @@ from htl.app.markup import latex_needs, latex_table, markdown_table, markdown_te
 from htl.app.metrics import POPULARITY, RANKING_MEASURES, VALIDATION
 from htl.app.origins import CODE, DATA
 from htl.app.report.comparison import Array, Comparison
+from htl.app.report.unlabelled import describe_unlabelled
 from htl.app.results import csv_text, task_name, write_text
 from htl.app.runs import Run, is_number, is_under, short_names
 from htl.runtime.errors import InputError
@@ -46,6 +47,8 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
         sections += _by_ranking(comparison)
     elif comparison.distinct:
         sections += [_by_run(comparison), *_by_task(comparison)]
+    use = describe_unlabelled(comparison.trials + comparison.distinct)
+    sections = [(f"{caption} {use}", header, cells) for caption, header, cells in sections]
     latex = "\n\n".join(latex_table(*section) for section in sections)
     write_text(folder / "summary.tex", f"{latex_needs(latex)}\n\n{latex}\n")
 
@@ -86,6 +89,8 @@ def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
     values = {key: run.settings.get(key) for key in comparison.keys}
     row = {k: value if is_number(value) else run.setting_text(k) for k, value in values.items()}
     results: dict[str, object] = {"status": run.results["status"]}
+    results["transductive"] = str(run.transductive).lower() if run.ok else None
+    results["unlabelled_instances"] = run.unlabelled_instances if run.ok else None
     if any(each.validation_accuracy is not None for each in comparison.runs):
         results["validation_accuracy"] = run.validation_accuracy
     if comparison.trials:
@@ -161,9 +166,11 @@ def _by_run(comparison: Comparison) -> Section:
         f"episodes, and its difference from {comparison.baseline.name} on the same episodes."
     )
     groups = [[run] for run in comparison.distinct]
-    return _against_baseline(
-        comparison, caption, groups, comparison.keys, {comparison.metric: cell}
-    )
+    columns: dict[str, Callable[[Sequence[Run]], str]] = {}
+    if any(run.unlabelled_instances for run in comparison.distinct):
+        columns["unlabelled instances"] = lambda runs: f"{runs[0].unlabelled_instances:,}"
+    columns[comparison.metric] = cell
+    return _against_baseline(comparison, caption, groups, comparison.keys, columns)
 
 
 def _by_ranking(comparison: Comparison) -> list[Section]:

@@ -47,6 +47,8 @@ def write_result(writer: SummaryWriter, run: Run) -> None:
             row[key] = float(value) if isinstance(value, int | float) else math.nan
         else:
             row[key] = run.setting_text(key) if is_read else ""
+    row["transductive"] = str(run.transductive).lower()
+    row["unlabelled_instances"] = float(run.unlabelled_instances)
     baseline = results["orig_accuracy"]
     values = results | {"gain": None if baseline is None else results["accuracy"] - baseline}
     metrics = {f"result/{name}": values[name] for name in _METRICS}
