@@ -5,7 +5,7 @@ data:
   root: ???
   language: null  # de, fr or jp
   domain: null    # books, dvd or music
-  pair: null      # both at once, as in de/books, for a sweep
+  pair: null      # both at once, as in de-books, for a sweep
   split: test     # train tests on half of train.review, and never opens test.review
   bridge: null    # a word list; by default MUSE's en-de.txt or the like, in or beside the root
   corpus: null    # English documents, for htlic and htlic_plus

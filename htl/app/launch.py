@@ -61,6 +61,15 @@ def override_values(overrides: Iterable[str]) -> dict[str, str]:
     return {plain_key(key): value.strip("'\"") for key, _, value in pairs}
 
 
+def sweep_params(hydra_config: DictConfig) -> list[str]:
+    """An experiment's own sweep as overrides. Its values may depend on which files are present."""
+    try:
+        params = hydra_config.sweeper.get("params") or {}
+        return [f"{key}={value}" for key, value in params.items()]
+    except OmegaConfBaseException as error:
+        raise InputError(_explain(error).rpartition("resolving interpolation: ")[2]) from error
+
+
 def _quote_paths(override: str) -> str:
     """The override with its value in quotes, if that is a path or a sweep over paths."""
     key, _, value = override.partition("=")

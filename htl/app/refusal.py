@@ -12,7 +12,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from htl.app.errors import one_line_errors
-from htl.app.launch import plain_key
+from htl.app.launch import plain_key, sweep_params
 from htl.app.runs import flatten, is_number, is_under
 from htl.runtime.errors import InputError
 from htl.runtime.tuning import quick_imports
@@ -39,7 +39,8 @@ class RefuseUnread(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         hydra, loader = config.hydra, GlobalHydra.instance().config_loader()
-        given = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
+        with one_line_errors(self.command):
+            given = sweep_params(hydra)
         params = " ".join(w for w in _as_written(hydra.overrides.hydra) if "sweeper.params" in w)
         typed = [each for each in given if each.partition("=")[0] in params]
         typed += _as_written(hydra.overrides.task)

@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from htl.app.errors import one_line_errors
 from htl.app.folder import STATE, RunFolder, not_ours, quiet_event_writers
-from htl.app.launch import override_values
+from htl.app.launch import override_values, sweep_params
 from htl.app.metrics import sweeper_objective
 from htl.app.plugins import failed_value, plugin_overrides, set_plugin_defaults
 from htl.app.results import RESULTS, write_text
@@ -138,7 +138,7 @@ class Sweep(Callback):
         set_plugin_defaults(hydra, typed_keys)
         self.failed_value, added = failed_value(hydra), plugin_overrides(hydra)
         if "hydra.sweep.subdir" not in typed_keys:
-            params = [f"{k}={value}" for k, value in (hydra.sweeper.get("params") or {}).items()]
+            params = sweep_params(hydra)
             keys = ",".join(f'"{key}"' for key in _keys_to_sweep([*params, *typed["task"]]))
             added.append(f"hydra.sweep.subdir='${{run_name:{keys}}}'")
         # Every launcher composes each job's config with these overrides.

@@ -28,9 +28,9 @@ def _found(*paths: Path) -> Path | None:
 def present_pairs(
     root: Path | str, language: str | None, domain: str | None, split: Split
 ) -> list[str]:
-    """Each ``LANGUAGE/DOMAIN`` whose split is under the root, of any language and domain given."""
+    """Each ``LANGUAGE-DOMAIN`` whose split is under the root, of any language and domain given."""
     pairs = product([language] if language else LANGUAGES, [domain] if domain else DOMAINS)
-    files = {f"{code}/{name}": f"{code}/{name}/{split}.review" for code, name in pairs}
+    files = {f"{code}-{name}": f"{code}/{name}/{split}.review" for code, name in pairs}
     folder = Path(str(root)).expanduser()
     if not (present := [pair for pair, file in files.items() if _found(folder / file)]):
         raise InputError(f"{root} has no reviews such as {min(files.values())}; check data.root")
@@ -48,7 +48,7 @@ class Webis(Texts):
     Args:
         language: ``de``, ``fr`` or ``jp``.
         domain: ``books``, ``dvd`` or ``music``.
-        pair: Both at once, as in ``de/books``, for a sweep.
+        pair: Both at once, as in ``de-books``, for a sweep.
         split: ``train`` tests on a fixed half of ``train.review`` in place of ``test.review``. The
             other half is then the training reviews.
         shots: How many training reviews of each class keep their labels.
@@ -79,7 +79,7 @@ class Webis(Texts):
 
     def __post_init__(self) -> None:
         if self.pair is not None:
-            language, _, domain = str(self.pair).partition("/")
+            language, _, domain = str(self.pair).partition("-")
             if (self.language or language, self.domain or domain) != (language, domain):
                 raise SettingError(f"pair is {self.pair}, but data.language or data.domain differs")
             self.language, self.domain = language, domain
@@ -100,8 +100,8 @@ class Webis(Texts):
         return found
 
     def _path(self, role: str) -> Path | None:
-        if role == "unlabelled":
-            return self._reviews("train")
+        if role in ("source", "unlabelled"):
+            return self._reviews("train", "en" if role == "source" else None)
         if role != "bridge" or self.bridge is not None:
             return super()._path(role)
         name, above = f"en-{self._muse_code}.txt", self._root.resolve().parent
@@ -138,7 +138,7 @@ class Webis(Texts):
         return training + (review_texts(further) if further else [])
 
     def _add_source(self, records: Records[str]) -> None:
-        for text, label, _ in rated_reviews(self._reviews("train", "en")):
+        for text, label, _ in rated_reviews(self._existing_path("source")):
             records.source.append(text)
             records.source_labels.append(records.classes.index(label))
 

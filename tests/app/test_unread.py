@@ -119,8 +119,12 @@ def test_what_no_job_reads_is_refused(htl, own, started, offline, arguments, set
     ("data", "option", "reader"),
     [
         (TEXT, "source.swap", "data=text and the role bridge"),
-        (TEXT, "target.images", "data=photos and the role target or test or bridge"),
-        (TEXT, "bridge.text", "data=text and the role target or test or source or corpus"),
+        (TEXT, "target.images", "data=photos and the role target or test or bridge or unlabelled"),
+        (
+            TEXT,
+            "bridge.text",
+            "data=text and the role target or test or unlabelled or source or corpus",
+        ),
         (TEXT, "corpus.label", "data=text and the role target or test or source or keywords"),
         (f"{TEXT} data.test=t.csv", "test.weight", "data=text and the role bridge"),
         (PHOTOS, "bridge.swap", "data=text and the role bridge"),
@@ -129,7 +133,7 @@ def test_what_no_job_reads_is_refused(htl, own, started, offline, arguments, set
         (
             f"{PHOTOS} method=htlic +data.corpora.notes=n.csv +relations.notes.weight=1",
             "notes.image",
-            "data=photos and the role target or test or bridge",
+            "data=photos and the role target or test or bridge or unlabelled",
         ),
     ],
 )

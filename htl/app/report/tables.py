@@ -89,8 +89,6 @@ def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
     values = {key: run.settings.get(key) for key in comparison.keys}
     row = {k: value if is_number(value) else run.setting_text(k) for k, value in values.items()}
     results: dict[str, object] = {"status": run.results["status"]}
-    results["transductive"] = str(run.transductive).lower() if run.ok else None
-    results["unlabelled_instances"] = run.unlabelled_instances if run.ok else None
     if any(each.validation_accuracy is not None for each in comparison.runs):
         results["validation_accuracy"] = run.validation_accuracy
     if comparison.trials:
@@ -102,6 +100,8 @@ def _csv_row(comparison: Comparison, run: Run) -> dict[str, object]:
     results |= {"baseline": comparison.baseline.name, "difference": gain and gain.mean}
     results |= {"difference_low": low, "difference_high": high, "interval_over": unit}
     results["difference_in"] = comparison.metric if comparison.is_ranking else "accuracy"
+    results["transductive"] = str(run.transductive).lower() if run.ok else None
+    results["unlabelled_instances"] = run.unlabelled_instances if run.ok else None
     results |= {"error": run.results.get("error"), "folder": str(run.folder)}
     ignored = [key for key in comparison.keys if is_under(key, run.results.get("ignored", ()))]
     return {**row, **results, "ignored": " ".join(ignored)}

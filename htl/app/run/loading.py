@@ -23,8 +23,8 @@ def load_problem(
     records: Records[Any], components: Components, recorder: Recorder
 ) -> tuple[Problem, Tensor]:
     """`build_problem` on the recorder's device. A cached problem's reports are recorded again."""
-    options = components.feature_options | {"transductive": components.transductive}
-    device = recorder.device
+    options, device = components.feature_options, recorder.device
+    options["transductive"] = components.transductive
     key = records.fingerprint, str(components.images.fingerprint), device, *options.values()
     if key in _loaded:
         problem, labels, notes, purposes, left_out = _loaded.pop(key)
