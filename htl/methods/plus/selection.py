@@ -195,12 +195,17 @@ def best_penalty(largest: float, score: Callable[[float], float]) -> float:
         2.5
     """
     at = cache(lambda halvings: score(largest / 2**halvings))
-    best = FIRST_HALVINGS
-    for further in (range(best + 1, MOST_HALVINGS + 1), range(best - 1, 0, -1)):
-        for halvings in further if best == FIRST_HALVINGS else ():
+
+    def climb(further: range) -> int:
+        best = FIRST_HALVINGS
+        for halvings in further:
             if at(halvings) < at(best) - LEVEL:
                 break
             best = max(best, halvings, key=at)
+        return best
+
+    ways = range(FIRST_HALVINGS, 0, -1), range(FIRST_HALVINGS, MOST_HALVINGS + 1)
+    best = max(map(climb, ways), key=at)
     offset = 0.0
     if 1 < best < MOST_HALVINGS:
         before, after = at(best) - at(best - 1), at(best) - at(best + 1)
