@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +51,8 @@ def check_loss(loss: nn.Module, target: Tensor | None = None) -> None:
     Args:
         loss: The module. The checks run on a copy, on the CPU and in float64.
         target: A small dense matrix (rows, columns) of the values that the loss is meant for. By
-            default sparse counts and sparse binary values, where ``check_targets`` accepts them.
+            default counts and binary values, where ``check_targets`` accepts them: 16 rows of 48,
+            of which one is all zeros.
 
     Example:
         >>> check_loss(nn.MSELoss(reduction="none"))
@@ -89,7 +91,8 @@ def _require(holds: bool | Tensor, failure: str, loss: nn.Module) -> None:
 
 
 def _accepted_targets(loss: nn.Module) -> Iterator[Tensor]:
-    counts = (6 * uniform((12, 7), "targets", device=_CPU) - 2).floor().clamp_min(0)
+    counts = (6 * uniform((16, 48), "targets", device=_CPU) - 2).floor().clamp_min(0)
+    counts[-1] = 0  # as a document that holds no tag
     for matrix in (counts, counts.sign()):
         try:
             getattr(loss, "check_targets", len)(matrix.flatten())
@@ -110,23 +113,28 @@ def _check_values(loss: nn.Module, prediction: Tensor, target: Tensor) -> None:
     variable, given = prediction.clone().requires_grad_(), target.clone()
     values = call(variable, given)
     _require(torch.equal(given, target), "changes its target in place", loss)
-    _require(values.isfinite().all(), "is not finite; does it need nonnegative = True?", loss)
+    is_finite = values.isfinite().all(1)
+    _require(
+        is_finite[target.any(1)].all(), "is not finite; does it need nonnegative = True?", loss
+    )
+    _require(is_finite.all(), "is not finite on a row of zeros, which a corpus can hold", loss)
     _require(values.requires_grad, "has no gradient in the prediction", loss)
     if not (form := form_of(loss, target.shape[1], target)).is_random:
-        others_changed = call(*(torch.cat([x[:1], x[1:] / 2]) for x in (prediction, target)))
-        reads_size = form.reads_batch and torch.allclose(values[0], others_changed[0])
+        changed = (torch.cat([x[:3], x[3:].roll(1, 1) / 2]) for x in (prediction, target))
+        reads_size = form.reads_batch and torch.allclose(values[:3], call(*changed)[:3], rtol=1e-9)
         _require(not reads_size, "depends on the number of rows; do not divide by it", loss)
     for name in parameters:
         _require(name in form.parameters, f"has no gradient in its parameter {name}", loss)
     inputs = variable, *(each.detach().clone().requires_grad_() for each in parameters.values())
-    agrees = torch.autograd.gradcheck(
-        lambda x, *trained: call(x, target, *trained),
+    check = partial(
+        torch.autograd.gradcheck,
+        lambda x, *trained: call(x, target, *trained).double(),
         inputs,
-        eps=1e-7,
-        rtol=1e-4,
         raise_exception=False,
         fast_mode=prediction.numel() > 1000,
     )
+    # The second step is for a loss that computes in float32, as after ``target.float()``.
+    agrees = check(eps=1e-7, rtol=1e-4) or check(eps=1e-3, rtol=0.02, atol=0.02)
     _require(agrees, "has a gradient that differs from finite differences", loss)
 
 

@@ -76,7 +76,8 @@ def descent_start(model: Factorization) -> None:
     like = model.factors[shared].value
 
     def operator(vectors: Tensor) -> Tensor:
-        return torch.stack([r.weight * _normal(model, r, vectors) for r in relations]).sum(0)
+        parts = [r.weight / r.scale * _normal(model, r, vectors) for r in relations]
+        return torch.stack(parts).sum(0)
 
     axes = top_eigenvectors(operator, like.shape[1], model.rank, iterations=3, like=like)
     axes = axes * torch.where(axes.sum(1, keepdim=True) < 0, -1, 1)
@@ -101,6 +102,7 @@ def _start_rows(model: Factorization, relation: Relation, direction: Tensor) -> 
     if relation.features:
         norms = relation.features.column_norms
         direction = direction * reciprocal(norms + norms.mean(1, True))
+    direction = direction / relation.scale
     term, biases = model.loss_term(relation, relation.rows), model.variable(relation.rows)
 
     def loss(size: Tensor) -> Tensor:

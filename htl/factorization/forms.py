@@ -1,10 +1,13 @@
 """Finding out, by calling a loss on small inputs, how a fit has to evaluate it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from htl.factorization.blocks import differentiate
 from htl.runtime.devices import seeded, uniform
 from htl.runtime.errors import InputError
 
@@ -21,6 +24,8 @@ class Form:
         reads_batch: The other rows that it is given.
         is_random: Numbers from torch's generator.
         parameters: The names of the parameters to train.
+        ignores_scale: Whether it stays the same when the prediction is doubled, as a cosine does.
+        fails_below_zero: Whether negative predictions make it NaN.
 
     Example:
         >>> form_of(nn.CrossEntropyLoss(reduction="none"), 5, like=torch.ones(1))
@@ -31,6 +36,8 @@ class Form:
     reads_batch: bool = False
     is_random: bool = False
     parameters: tuple[str, ...] = ()
+    ignores_scale: bool = field(default=False, compare=False, repr=False)
+    fails_below_zero: bool = field(default=False, compare=False, repr=False)
 
     @property
     def is_plain(self) -> bool:
@@ -49,22 +56,43 @@ def checked_values(loss: nn.Module, values: Tensor, prediction: Tensor) -> Tenso
     return values.reshape(height, -1)
 
 
+def _trial_inputs(width: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Two positive predictions and two binary targets, each (2, rows, width)."""
+    draws = uniform((2, 2, _ROWS, width), "form", device=like.device).to(like.dtype)
+    return 0.1 + 2 * draws[0], (draws[1] < 0.4).to(like.dtype)
+
+
+def _call(loss: nn.Module, prediction: Tensor, target: Tensor, seed: int = 0) -> Tensor:
+    with seeded(seed, device=target.device):
+        values = loss(prediction.clone(), given := target.clone())
+    if not torch.equal(given, target):
+        raise InputError(f"{type(loss).__name__} changes its target in place")
+    return checked_values(loss, values, prediction)
+
+
+def scale_of(loss: nn.Module, width: int, like: Tensor) -> float:
+    """The size of a loss's gradient on trial inputs, over that of the squared loss; or else 1."""
+    (prediction, _), (target, _) = _trial_inputs(width, like)
+    _, gradient = differentiate(lambda x: _call(loss, x, target), prediction)
+    ratio = float(gradient.double().norm() / (2 * (prediction - target)).double().norm())
+    return ratio if 0 < ratio < math.inf else 1.0
+
+
 def form_of(loss: nn.Module, width: int, like: Tensor) -> Form:
     """The form of a loss on rows of this width, with the device and dtype of ``like``."""
-    draws = uniform((2, 2, _ROWS, width), "form", device=like.device).to(like.dtype)
-    predictions, targets = 0.1 + 2 * draws[0], (draws[1] < 0.4).to(like.dtype)
+    predictions, targets = _trial_inputs(width, like)
 
-    def call(prediction: Tensor, target: Tensor, seed: int = 0) -> Tensor:
-        with seeded(seed, device=like.device):
-            return checked_values(loss, loss(prediction.clone(), target.clone()), prediction)
+    call = partial(_call, loss)
 
     def differ(first: Tensor, second: Tensor) -> bool:
         return not torch.allclose(first, second, rtol=1e-4, atol=0, equal_nan=True)
 
     prediction, target = predictions[0], targets[0]
     with torch.enable_grad():
-        values = call(prediction, target)
+        values = call(prediction.clone().requires_grad_(), target)
         parameters = _used_parameters(loss, values)
+    if not values.requires_grad:
+        raise InputError(f"{type(loss).__name__} has no gradient in the prediction")
     if differ(values, call(prediction, target)):
         raise InputError(
             f"{type(loss).__name__} gives different values for the same input and seed; keep no "
@@ -77,7 +105,14 @@ def form_of(loss: nn.Module, width: int, like: Tensor) -> Form:
     reads_row = values.shape != prediction.shape or differ(values[:, ::2], others_changed[:, ::2])
     reads_batch = differ(values[:3], call(prediction[:3], target[:3]))
     is_random = any(differ(values, call(prediction, target, seed)) for seed in (1, 2, 3))
-    return Form(reads_row or (reads_batch and not is_random), reads_batch, is_random, parameters)
+    return Form(
+        reads_row or (reads_batch and not is_random),
+        reads_batch,
+        is_random,
+        parameters,
+        ignores_scale=not differ(values, call(2 * prediction, target)),
+        fails_below_zero=bool((call(-prediction, target).isnan() & ~values.isnan()).any()),
+    )
 
 
 def _used_parameters(loss: nn.Module, values: Tensor) -> tuple[str, ...]:

@@ -42,6 +42,8 @@ class FactorModel(nn.Module):
             for name in [*given, *related]
         }
         self.updated = [name for name, options in self.options.items() if options.fixed is None]
+        for relation in relations:
+            self._check_signs(relation)
         device, names = relations[0].operator.device, list(self.options)
         self.regularizers = [
             RegularizerTerm(module.to(device), name, names, lambda n: self._zeros(n, rank) + 1)
@@ -79,6 +81,15 @@ class FactorModel(nn.Module):
             nonnegative=options.nonnegative or needed,
         )
 
+    def _check_signs(self, relation: Relation) -> None:
+        """Refuse a loss that is NaN at negative predictions, unless they cannot arise."""
+        sides = [self.options[name] for name in (relation.rows, relation.columns)]
+        is_signed = any(not each.nonnegative and each.fixed is None for each in sides)
+        may_be_negative = is_signed or not (relation.is_product or relation.is_nonnegative)
+        if relation.form.fails_below_zero and may_be_negative:
+            cause = f"{type(relation.loss).__name__} is NaN where a prediction is negative"
+            raise InputError(f"{cause}; give it nonnegative = True, or take a link such as exp")
+
     def _zeros(self, name: str, width: int) -> Tensor:
         """(tasks, rows of this factor, width)."""
         fixed = self.options[name].fixed
@@ -114,7 +125,7 @@ class FactorModel(nn.Module):
         bias = Factor(self._zeros(relation.columns, 1))
         if isinstance(relation.column_bias, Tensor):
             bias.assign(relation.column_bias[..., None])
-        elif relation.is_nonnegative:
+        elif relation.fixes_bias:
             bias.assign(relation.operator.column_means() / 2)
         elif self.is_spanned(relation):
             bias.assign(relation.operator.column_means())
@@ -135,7 +146,7 @@ class FactorModel(nn.Module):
             for r, bias in self.column_biases.items()
             if r.columns == name
             and r.column_bias is True
-            and not (self.is_spanned(r) or r.is_nonnegative)
+            and not (self.is_spanned(r) or r.fixes_bias)
         }
 
     def parts(self, name: str) -> list[Factor]:

@@ -145,7 +145,8 @@ class Factorization(FactorModel):
         parts = self.parts(name)
         losses = [(relation.weight, self.loss_term(relation, name)) for relation in relations]
         width = self.rank + len(parts) - 1
-        hessian = torch.stack([weight * _gram(term, width) for weight, term in losses]).sum(0)
+        grams = [r.weight * r.scale * _gram(self.loss_term(r, name), width) for r in relations]
+        hessian = torch.stack(grams).sum(0)
         if self.reduced and self.is_quadratic(name):
             linear = torch.zeros_like(factor.value)
             for weight, term in losses:
@@ -184,7 +185,7 @@ class Factorization(FactorModel):
         term = self.product_loss(relation, True, Factor(columns))
         assert isinstance(term, RowLoss)
         # The first guess at the curvature is one for each entry of a row or a column.
-        curvature = relation.weight * sum(relation.operator.shape[1:])
+        curvature = relation.weight * relation.scale * sum(relation.operator.shape[1:])
         hessian = rows.new_full((self.tasks, 1, 1), curvature, dtype=torch.float64)
         objective = WeightedSum([(relation.weight, ParameterLoss(term, rows))])
         return GeneralBlock(name, self.parts(name), FactorOptions(penalty=0), hessian, objective)

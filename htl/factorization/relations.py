@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from htl.factorization.forms import Form, form_of
+from htl.factorization.forms import Form, form_of, scale_of
 from htl.factorization.losses import Squared, is_squared
 from htl.factorization.operators import GramMatrix, Operator, StoredMatrix
 from htl.factorization.shortcuts import verified_shortcut
@@ -33,7 +33,8 @@ class Relation(nn.Module):
             a row for each feature, and the relation can predict new rows from their features.
         row_bias: Whether to fit a, which has the penalty of the factor ``rows``.
         column_bias: Whether to fit b, which has no penalty; or its fixed values, (tasks or 1,
-            columns). Under a non-negative loss b is not fitted, but half of each column's mean.
+            columns). Under a loss that is non-negative, or that ignores the prediction's scale,
+            b is not fitted, but half of each column's mean.
 
     Example:
         >>> relation = Relation("G", "U", "V", torch.ones(4, 3), weight=0.85)
@@ -99,6 +100,8 @@ class Relation(nn.Module):
         self.loss.to(like.device)
         self._check_targets()
         self.form = Form() if self.is_quadratic else form_of(self.loss, width, like)
+        self.scale = 1.0 if self.is_product else scale_of(self.loss, width, like)
+        """The first guess at the loss's curvature, where the squared loss has 1."""
         if self.form.reads_row and self.zeros != 1:
             raise InputError(
                 f"{type(self.loss).__name__} reads whole rows, so their zeros cannot be weighted; "
@@ -116,6 +119,11 @@ class Relation(nn.Module):
     def is_nonnegative(self) -> bool:
         """Whether the loss needs predictions of at least 0."""
         return bool(getattr(self.loss, "nonnegative", False))
+
+    @property
+    def fixes_bias(self) -> bool:
+        """Whether a column bias is held, as a free one could go negative or undo the penalty."""
+        return self.is_nonnegative or self.form.ignores_scale
 
     def _check_targets(self) -> None:
         if not (check := getattr(self.loss, "check_targets", None)):

@@ -74,9 +74,10 @@ class _Progress(Callback):
             if (tasks := module.model.tasks) > 1:
                 for_tasks = f" for these {tasks} tasks"
                 one_fit = "method.bridge=all (one fit for all tasks), "
+            is_long = any(each.operator.shape[1] > 2000 for each in module.model.relations)
             monitor().advise(
                 f"Expect about {seconds:.2g} s an iteration{for_tasks}, and at most "
-                f"{math.ceil(most / 60)} min. To cut it: {one_fit}sample.documents=2000, "
+                f"{math.ceil(most / 60)} min. To cut it: {one_fit}{'sample.documents=2000, ' * is_long}"
                 "method.max_iterations, or a GPU."
             )
 

@@ -111,6 +111,33 @@ def test_every_loss_passes_the_public_check(loss):
     check_loss(loss)
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda s, p, t: F.binary_cross_entropy_with_logits(p, (t > 0).float(), reduction="none"),
+        lambda s, p, t: (p - t).square().topk(20).values.sum(1),
+        lambda s, p, t: -(p @ F.normalize(t).T).log_softmax(1).diagonal(),
+    ],
+)
+def test_the_check_passes_losses_as_people_write_them(forward):
+    check_loss(loss_of(forward))
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        (lambda s, p, t: (p - t.mul_(0.9)) ** 2, "changes its target in place"),
+        (lambda s, p, t: (p.detach() - t) ** 2, "has no gradient"),
+        (lambda s, p, t: p - t * p.log(), "is NaN where a prediction is negative"),
+    ],
+)
+def test_a_fit_refuses_a_loss_that_would_spoil_it(forward, cause):
+    matrix = TARGET.clone()
+    with pytest.raises(InputError, match=f"Mine {cause}"):
+        fit(matrix, loss_of(forward))
+    assert torch.equal(matrix, TARGET)
+
+
 def counting(self, p, t):
     self.calls = getattr(self, "calls", 0) + 1
     return self.calls * (p - t).square().sum(1)
@@ -120,6 +147,7 @@ def counting(self, p, t):
     ("loss", "cause"),
     [
         (loss_of(lambda s, p, t: (p - t).square().sum(0)), "one value for each row"),
+        (loss_of(lambda s, p, t: -(t / t.sum(1, True) * p.log_softmax(1))), "a row of zeros"),
         (loss_of(counting), "same input and seed"),
         (loss_of(lambda s, p, t: (p * s.a.detach() - t) ** 2, a=1.0), "its parameter a"),
         (loss_of(lambda s, p, t: (p * s.a * s.a.detach() - t) ** 2, a=1.0), "finite differences"),

@@ -49,7 +49,7 @@ _AXIS_NAMES = {
 """The label of the x axis for a swept key. Any other key is its own label."""
 _MOST_CURVES = len(_STYLE["axes.prop_cycle"])
 """A figure with more curves is not drawn, because two of them would look alike."""
-_PANELS_IN_A_ROW, _MOST_PANELS = 3, 24
+_PANELS_IN_A_ROW, _MOST_PANELS = 3, 60
 """The layout of the objective's figure, which has a panel for each loss."""
 
 

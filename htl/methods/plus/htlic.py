@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from htl.factorization import Cooccurrence, FactorOptions
+from htl.factorization import Cooccurrence, FactorOptions, Relation
+from htl.factorization.forms import scale_of
 from htl.methods.base import shared_fit
 from htl.methods.htlic import CollectiveMethod, FactorRanker, Objective
 from htl.methods.plus.base import FusedMethod
@@ -130,6 +131,12 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         fit = BridgeFit(module, phi, features, weigh(tags), choice.penalty, trust, shrinkage)
         state = None if tasks is None else partial(self._task_views, problem, tasks, fit)
         self.train(module, state, _ranker(problem, fit), iterations=choice.iterations)
+        if choice.iterations < self.max_iterations and module.active.any():
+            module.active.zero_()  # it has stopped where it was meant to
+            monitor().note(
+                f"The loss has parameters, so the fit stops at iteration {choice.iterations}, after "
+                "which hidden rows were ranked worse. With method.penalty given, it goes on."
+            )
         return fit
 
     def _module(
@@ -138,6 +145,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         (g, *others), factors = objective
         if g.data == "bridge_source":
             g = g.replace(matrix=tags, features=features)
+            others = [_in_units_of(g, each, features) for each in others]
             factors = factors | {"V": replace(factors["V"], row_weights=_commonness(tags))}
         cooccurrence = Cooccurrence(features[None], take(tags, _all_rows(tags)[None]))
         return self.module(problem, cooccurrence, ([g, *others], factors))
@@ -194,6 +202,14 @@ def _all_rows(matrix: Matrix) -> Tensor:
 
 def _ranker(problem: Problem, fit: BridgeFit) -> Ranker:
     return FactorRanker(fit.module.model, lambda x: fit.phi(scale(x, problem.scaling)))
+
+
+def _in_units_of(g: Relation, other: Relation, like: Tensor) -> Relation:
+    """The other relation, weighted as if its loss had the scale of G's, as the penalty does."""
+    own, wanted = (
+        scale_of(each.loss.to(like.device), g.operator.shape[2], like) for each in (other, g)
+    )
+    return other.replace(weight=other.weight * wanted / own)
 
 
 def _commonness(tags: Matrix) -> Tensor:

@@ -14,6 +14,7 @@ from htl.factorization.descent import largest_penalty, start_biases
 from htl.methods.plus.regression import USEFUL_CORRELATION, trust
 from htl.methods.ranking import average_precision
 from htl.runtime.devices import block_budget, spans, uniform
+from htl.runtime.errors import InputError
 from htl.runtime.monitor import Monitor, monitor
 from htl.sparse import Matrix, dense_rows, reciprocal, take
 from htl.sparse.linalg import principal_axes
@@ -29,6 +30,8 @@ MOST_ROWS = 8192
 """A longer bridge is sampled, as its penalty follows from the sample's."""
 FIRST_HALVINGS, MOST_HALVINGS = 4, 14
 """The search starts at 1/16 of the largest useful penalty, and goes no lower than 1/16,384."""
+_STEEPEST = 1e9
+"""A gradient so many times the squared loss's comes from a division by nearly zero."""
 LEVEL = 0.002
 """The search goes on over a score that is lower than the best by less than this."""
 TAG_TOPICS = 8
@@ -177,6 +180,9 @@ def choose(
             g = build(first, 1.0).model.relation("G")
             start_biases(untrained := Factorization([g], 1))
             largest = float(largest_penalty(untrained, g))
+            if not largest < _STEEPEST * g.scale:
+                cause = f"{type(g.loss).__name__} has no usable gradient where the factors are zero"
+                raise InputError(f"{cause}, so no penalty can be chosen; give method.penalty")
             penalty = growth * best_penalty(largest, score) if largest else 1.0
             if g.form.parameters:
                 _, iterations = useful_iterations(build(first, penalty / growth), first, iterations)

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 import pytest
+import torch
+import torch.nn.functional as F
 from torch import nn
 
 from htl import Protocol, evaluate
@@ -11,6 +13,7 @@ from htl.evaluation import Popularity, hold_out, measure_ranking
 from htl.factorization import InfoNCE, Squared
 from htl.methods import HTLICPlus, Orig
 from htl.methods.plus.selection import best_penalty
+from htl.testing import check_loss
 
 from helpers import LOSSES, ROW_LOSSES
 
@@ -23,8 +26,18 @@ class IgnoresData(nn.Module):
 
 
 class Scaled(Squared):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
     def forward(self, prediction, target):
-        return 1000 * super().forward(prediction, target)
+        return self.factor * super().forward(prediction, target)
+
+
+class Cosines(nn.Module):
+    def forward(self, prediction, target):
+        logits = F.normalize(prediction) @ F.normalize(target).T / 0.1
+        return F.cross_entropy(logits, torch.arange(len(logits)), reduction="none")
 
 
 def tags_map(method, problem):
@@ -54,10 +67,17 @@ def test_the_rank_matters(flickr):
     assert tags_map(HTLICPlus(), flickr[0]) > max(3, tags_map(HTLICPlus(rank=1), flickr[0]) + 1)
 
 
-def test_the_scale_of_a_loss_does_not_matter_unless_the_penalty_is_given(toy):
-    plain, scaled = (tags_map(HTLICPlus(loss=each), toy[0]) for each in (Squared(), Scaled()))
-    assert scaled == pytest.approx(plain, abs=1)
+@pytest.mark.parametrize("factor", [1e-3, 0.03, 1000])
+def test_the_scale_of_a_loss_does_not_matter_unless_the_penalty_is_given(factor, toy):
+    plain = tags_map(HTLICPlus(), toy[0])
+    for settings in ({"loss": Scaled(factor)}, {"relations": {"G": {"loss": Scaled(factor)}}}):
+        assert tags_map(HTLICPlus(**settings), toy[0]) == pytest.approx(plain, abs=0.3)
     assert tags_map(HTLICPlus(penalty=1e4), toy[0]) < plain - 5
+
+
+def test_a_loss_of_cosines_fits(toy):
+    check_loss(Cosines())
+    assert tags_map(HTLICPlus(loss=Cosines(), max_iterations=20), toy[0]) > 3
 
 
 @pytest.mark.parametrize("name", LOSSES | ROW_LOSSES)
