@@ -30,9 +30,8 @@ def check_divergence(
     """
     for name, value in means.items():
         if not math.isfinite(value):
-            raise InputError(
-                f"the factorization diverged: {name} is {value}{_HINT * ('loss' in name)}"
-            )
+            hint = "; htl.testing.check_loss may find the cause" if "loss" in name else ""
+            raise InputError(f"the factorization diverged: {name} is {value}{hint}")
     for relation in model.relations:
         name = f"loss_{relation.name}"
         if not relation.is_quadratic and _is_unbounded(model, relation, terms[name]):

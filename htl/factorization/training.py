@@ -70,14 +70,15 @@ class _Progress(Callback):
         # All that has run is one evaluation, and an iteration costs about fifteen.
         seconds = 15 * (time.perf_counter() - self.start)
         if (most := seconds * (trainer.max_epochs or 1)) > _LONG_FIT:
-            for_tasks = one_fit = ""
+            for_tasks = cuts = ""
             if (tasks := module.model.tasks) > 1:
                 for_tasks = f" for these {tasks} tasks"
-                one_fit = "method.bridge=all (one fit for all tasks), "
-            is_long = any(each.operator.shape[1] > 2000 for each in module.model.relations)
+                cuts = "method.bridge=all (one fit for all tasks), "
+            if any(each.operator.shape[1] > 2000 for each in module.model.relations):
+                cuts += "sample.documents=2000, "
             monitor().advise(
                 f"Expect about {seconds:.2g} s an iteration{for_tasks}, and at most "
-                f"{math.ceil(most / 60)} min. To cut it: {one_fit}{'sample.documents=2000, ' * is_long}"
+                f"{math.ceil(most / 60)} min. To cut it: {cuts}"
                 "method.max_iterations, or a GPU."
             )
 

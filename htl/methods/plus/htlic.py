@@ -134,8 +134,8 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         if choice.iterations < self.max_iterations and module.active.any():
             module.active.zero_()  # it has stopped where it was meant to
             monitor().note(
-                f"The loss has parameters, so the fit stops at iteration {choice.iterations}, after "
-                "which hidden rows were ranked worse. With method.penalty given, it goes on."
+                f"The loss has parameters, so the fit stops at iteration {choice.iterations}, "
+                "as later ones ranked hidden rows worse. With method.penalty given, it goes on."
             )
         return fit
 
