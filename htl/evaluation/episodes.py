@@ -30,6 +30,7 @@ class Episodes:
         members: (tasks, m), each task's instances as rows of ``problem.target``, padded with -1.
         labels: (tasks, m), each instance's index among its task's classes, padded with -1.
         training: (tasks, repeats, m), true for the labelled instances.
+        transductive: Whether a method may learn from all of ``members``, without their labels.
 
     Example:
         >>> labels, tasks = torch.tensor([0, 1, 2, 0, 1, 2]), torch.tensor([[0, 2]])
@@ -42,6 +43,7 @@ class Episodes:
     members: Tensor
     labels: Tensor
     training: Tensor
+    transductive: bool = False
 
     @property
     def testing(self) -> Tensor:
@@ -194,7 +196,8 @@ class Protocol:
             # Each class's first instance moves to the front, so that every class has a label.
             order = torch.argsort(random_keys - (rank_in_class == 0).double(), stable=True)
             training = torch.argsort(order) < self.total_shots
-        return Episodes(tasks, members, task_labels, training & (members >= 0)[:, None, :])
+        training = training & (members >= 0)[:, None, :]
+        return Episodes(tasks, members, task_labels, training, self.transductive)
 
     def folds(self, classes: Sequence[str], episodes: Episodes, count: int) -> Tensor:
         """Each instance's fold (tasks, m), in a stratified split into ``count`` folds."""

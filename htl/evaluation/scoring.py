@@ -12,7 +12,7 @@ from torch import Tensor
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.holdout import hold_out
 from htl.evaluation.tasks import Task
-from htl.methods.base import Labelled, Method, RowPredictor, sharing_fits, watcher
+from htl.methods.base import Labelled, Method, RowPredictor, sharing_fits, unlabelled_rows, watcher
 from htl.problem import Problem
 from htl.runtime.devices import memory_budget, spans
 from htl.runtime.distributed import shared_rows
@@ -210,9 +210,12 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
     # A classifier holds the float64 Gram matrix of all that a slice of repeats trains on.
     if (largest_pool := math.isqrt(budget // (2 * tasks))) < instances:
         cost = max(cost, budget * int(episodes.training.sum(2).max()) // max(1, largest_pool))
+    tested = episodes.members if episodes.transductive else None
+    unlabelled = unlabelled_rows(method, problem, tested)
     for repeat_slice in _with_progress(list(spans(repeats, cost, budget))):
         with monitor().stage("fit"):
-            predictor = method.fit(state, _labelled(problem, episodes, repeat_slice))
+            labelled = replace(_labelled(problem, episodes, repeat_slice), unlabelled=unlabelled)
+            predictor = method.fit(state, labelled)
         row_cost = tasks * (repeat_slice.stop - repeat_slice.start) * 4 * _weight_vectors(ways)
         row_cost += tasks * method.footprint(problem, instances, ways) // instances
         with monitor().stage("predict"):

@@ -6,6 +6,7 @@ from htl.methods.baselines import PCA, Lowerbound, Orig, SearchImage, Tag
 from htl.methods.cca import CCA
 from htl.methods.htlic import HTLIC
 from htl.methods.plus.htlic import HTLICPlus
+from htl.methods.plus.propagation import Propagation
 from htl.methods.plus.tlrisk import TLRiskPlus
 from htl.methods.svm.encoding import Encoder, EncodingMethod, Projection
 from htl.methods.tlrisk import TLRisk
@@ -24,6 +25,7 @@ __all__ = [
     "Orig",
     "Predictor",
     "Projection",
+    "Propagation",
     "SearchImage",
     "TLRisk",
     "TLRiskPlus",

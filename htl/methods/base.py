@@ -13,8 +13,9 @@ from torch import Tensor
 
 from htl.methods.ranking import Ranker
 from htl.problem import Problem, Selection
+from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError
-from htl.sparse import Matrix, pack, row_cost
+from htl.sparse import Matrix, join_rows, pack, row_cost, row_peaks
 from htl.sparse.rows import Rows
 
 State = TypeVar("State")
@@ -29,6 +30,7 @@ class Labelled:
         rows: Each task's pool, (tasks, p, d). `instances` gives it as a matrix.
         labels: (tasks, episodes, p), an index into the task's classes, or -1 outside the episode.
         ways: The number of classes of a task.
+        unlabelled: Each task's instances without labels, as `unlabelled_rows` gives them.
 
     Example:
         >>> labelled = Labelled(Rows(torch.eye(3)[None]), torch.tensor([[[1, -1, 0]]]), ways=2)
@@ -39,6 +41,7 @@ class Labelled:
     rows: Rows
     labels: Tensor
     ways: int
+    unlabelled: Rows | None = None
 
     @cached_property
     def instances(self) -> Matrix:
@@ -167,6 +170,32 @@ def shared_fit(method: Method[Any], problem: Problem, fit: Callable[[], Value]) 
     if (key := (id(method), id(problem))) not in fits:
         fits[key] = fit(), method, problem  # holding them keeps their ids from being reused
     return fits[key][0]
+
+
+def unlabelled_rows(
+    method: Method[Any], problem: Problem, tested: Tensor | None = None
+) -> Rows | None:
+    """The instances (tasks or 1, m, d) that a method may learn from without labels, if any.
+
+    They come in a random order, with the padding last, and without those that have no features.
+
+    Args:
+        method: It gets none unless it has the role ``unlabelled``.
+        problem: Gives its unlabelled instances to every task.
+        tested: (tasks, n), rows of the target to add, padded with -1.
+    """
+    parts = [problem.unlabelled, None if tested is None else problem.target]
+    if "unlabelled" not in method.roles or not (given := [x for x in parts if x is not None]):
+        return None
+    matrix = join_rows(*given) if given[1:] else given[0]
+    shared = matrix.shape[0] - (0 if tested is None else problem.target.shape[0])
+    index = torch.arange(shared, device=matrix.device)[None]
+    if tested is not None:
+        own = (tested + shared).where(tested >= 0, -1)
+        index = torch.cat([index.expand(len(own), -1), own], 1)
+    index = index.where(row_peaks(matrix)[index] > 0, -1)
+    keys = uniform(matrix.shape[:1], "unlabelled", device=matrix.device)[index] + (index < 0)
+    return Rows(matrix, index.gather(1, keys.argsort(stable=True)))
 
 
 def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:

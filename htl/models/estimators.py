@@ -292,3 +292,7 @@ class TLRiskPlus(Estimator, method=methods.TLRiskPlus):
 
 class HTLICPlus(Estimator, method=methods.HTLICPlus):
     """`htl.methods.HTLICPlus` as an estimator. Its settings are documented there."""
+
+
+class Propagation(Estimator, method=methods.Propagation):
+    """`htl.methods.Propagation` as an estimator. Its settings are documented there."""

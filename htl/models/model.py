@@ -16,6 +16,7 @@ from htl.features.build import Extraction
 from htl.features.featurizers import BackboneFeaturizer, Featurizer, GivenFeatures
 from htl.features.vocabulary import TextFeaturizer
 from htl.methods import Labelled, Method, Predictor
+from htl.methods.base import unlabelled_rows
 from htl.models import storage
 from htl.problem import Problem
 from htl.runtime.cache import Cache
@@ -44,7 +45,8 @@ def fit_one(method: Method[Any], problem: Problem, labels: Tensor, state: Any = 
     if len(problem.classes) < 2:
         raise InputError("a classifier needs at least 2 classes")
     rows = (labels >= 0).nonzero().T
-    labelled = Labelled(Rows.of(problem.target, rows), labels[rows][None], len(problem.classes))
+    training = Rows.of(problem.target, rows), labels[rows][None], len(problem.classes)
+    labelled = Labelled(*training, unlabelled_rows(method, problem))
     return method.fit(state or prepare_one(method, problem), labelled)
 
 

@@ -4,7 +4,7 @@ docs/plus.md writes out the model, under "The Gaussian process".
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import fmean
 
@@ -56,6 +56,12 @@ class Views:
         direct = scaled.map(self.whitening) if self.whitening else scaled
         return inputs @ readout.weights + readout.offsets, direct.map(unit_rows)
 
+    def of_tasks(self, span: slice) -> "Views":
+        """The views of some of the tasks."""
+        parts = self.transferred.weights, self.transferred.offsets
+        weights, offsets = (x[span] if len(x) > 1 else x for x in parts)
+        return replace(self, transferred=Readout(self.transferred.kernel, weights, offsets))
+
 
 def whitening(instances: Tensor) -> Readout:
     """Regularised whitening of instances (l, d). It damps directions that all classes share."""
@@ -85,6 +91,10 @@ class Fusion:
     direct: Tensor
     biases: Tensor
     """(tasks, episodes, ways)."""
+
+    def of_tasks(self, span: slice) -> "Fusion":
+        """The classifiers of some of the tasks."""
+        return Fusion(self.transferred[span], self.direct[span], self.biases[span])
 
     def scores(self, transferred: Tensor, direct: Matrix | Rows) -> Tensor:
         """(tasks, episodes, m, ways), from the two views (tasks, m, ...)."""

@@ -1,0 +1,186 @@
+"""Refining a classifier on unlabelled instances, by self-training and label propagation.
+
+docs/plus.md writes out the stage, under "Unlabelled instances". Scores have the shape (tasks,
+episodes, m, ways) throughout, and a pool that all tasks share has 1 in place of the tasks.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from htl.methods.plus.fusion import Fusion, Views
+from htl.runtime.devices import memory_budget, spans
+from htl.runtime.monitor import monitor
+from htl.sparse import Matrix, inner_products, reciprocal
+from htl.sparse.rows import Rows
+
+BLOCK_ROWS = 4096
+"""A larger pool is refined in blocks, whose results are averaged, so that time grows linearly."""
+RIDGE = 0.4
+"""Of the regression on instances of norm 1. A larger one lets the leading topics take over."""
+NEIGHBOURS = 5
+ROUNDS, CLUSTER_ROUNDS = 3, 5
+"""Of self-training alone, and then with propagation as far as the classes form clusters."""
+SHARPNESS = 2.0
+"""The inverse temperature of the soft labels, for scores of variance 1."""
+TRAINED_SHARES = (0.5, 0.8)
+"""The weight of what the other instances say against the first scores: without clusters, and with."""
+CENTROID_SHARES = (0.15, 0.4)
+"""How far the boundaries move toward the midpoints between classes. More favours equal classes."""
+GRAPH_SHARE = 0.5
+"""With clusters, the neighbours' weight against the regression's."""
+CLUSTERED_AGREEMENT = (0.55, 0.72)
+"""Cohen's kappa of neighbours' classes: from a boundary through one cloud, to separate clusters."""
+USEFUL_AGREEMENT = (0.2, 0.6)
+"""The correlation of the first scores with their prediction from the other instances."""
+USEFUL_INSTANCES = (4, 14)
+"""For each class. With fewer than the first, the stage does nothing."""
+KEPT_SHARE = 0.6
+"""The weight of the first scores for a new instance that is unlike all of the pool."""
+
+
+def _ramp(value: Tensor, ends: tuple[float, float]) -> Tensor:
+    """0 up to the first end, 1 from the second, and linear between."""
+    return ((value - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)
+
+
+def _between(ends: tuple[float, float], share: Tensor) -> Tensor:
+    return ends[0] + share * (ends[1] - ends[0])
+
+
+@dataclass
+class Pool:
+    """Each task's unlabelled instances, and two ways to predict each one's scores from the others'."""
+
+    present: Tensor
+    """(tasks, 1, m, 1): 1, or 0 for padding."""
+    inverse: Tensor
+    """(tasks, m, m), of the centred kernel plus the ridge."""
+    neighbours: Tensor
+    """(tasks, m, `NEIGHBOURS`), by the cosine of the centred instances."""
+
+    @classmethod
+    def of(cls, instances: Matrix, present: Tensor) -> "Pool":
+        """From instances (tasks, m, d), and a mask (tasks, m) that is false for padding."""
+        kernel = inner_products(instances, instances)
+        used = present.to(kernel.dtype)[..., None]
+        for _ in ("rows", "columns"):
+            kernel = kernel.sub_(kernel.sum(1, True) / used.sum(1, True).clamp_min(1)).mul_(used).mT
+        norms = kernel.diagonal(dim1=1, dim2=2).clamp_min(0).sqrt()
+        cosines = (kernel * reciprocal(norms)[:, None]).masked_fill_(~present[:, None], -torch.inf)
+        cosines.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
+        neighbours = cosines.topk(min(NEIGHBOURS, present.shape[1])).indices
+        kernel.diagonal(dim1=1, dim2=2).add_(RIDGE)
+        return cls(used[:, None], torch.cholesky_inverse(torch.linalg.cholesky(kernel)), neighbours)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the instances."""
+        return (values * self.present).sum(2, True) / self.present.sum(2, True).clamp_min(1)
+
+    def centred(self, values: Tensor) -> Tensor:
+        return (values - self.mean(values)) * self.present
+
+    def covariance(self, first: Tensor, second: Tensor) -> Tensor:
+        """(tasks, episodes, 1, 1), as a mean over the classes."""
+        return self.mean(self.centred(first) * second).mean(3, True)
+
+    def unit(self, values: Tensor) -> Tensor:
+        """Scaled to the variance 1."""
+        return values * reciprocal(self.covariance(values, values).clamp_min(0).sqrt())
+
+    def duals(self, scores: Tensor) -> Tensor:
+        """The ridge regression's coefficients for the centred scores."""
+        return self.centred(torch.einsum("tmn,tenc->temc", self.inverse, self.centred(scores)))
+
+    def left_out(self, scores: Tensor) -> Tensor:
+        """The centred scores, as a ridge regression on all other instances predicts them."""
+        diagonal = self.inverse.diagonal(dim1=1, dim2=2)[:, None, :, None]
+        return self.centred(scores - self.duals(scores) / diagonal)
+
+    def of_neighbours(self, scores: Tensor) -> Tensor:
+        """The centred mean of each instance's neighbours' scores."""
+        indices = self.neighbours[:, None, :, None].unbind(4)
+        parts = [scores.gather(2, index.expand_as(scores)) for index in indices]
+        return self.centred(sum(parts[1:], parts[0]) / len(parts))
+
+
+def refined_scores(first: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
+    """The pool's scores after self-training, and the strength (tasks, episodes, 1, 1) they deserve.
+
+    The first scores have the variance 1. Their mean over the pool is kept, and with it their
+    estimate of the classes' sizes.
+    """
+    offsets, ways, scores = pool.mean(first), first.shape[3], first
+    centred, clustered = pool.centred(first), torch.zeros_like(first[:, :, :1, :1])
+    for number in range(ROUNDS + CLUSTER_ROUNDS):
+        if number == ROUNDS:
+            classes = F.one_hot(scores.argmax(3), ways).to(first.dtype)
+            agreement = pool.covariance(pool.of_neighbours(classes), classes)
+            kappa = agreement * reciprocal(pool.covariance(classes, classes))
+            clustered = _ramp(kappa, CLUSTERED_AGREEMENT)
+        soft = (SHARPNESS * scores).softmax(3) * pool.present
+        trained = pool.unit(pool.left_out(soft))
+        trained = trained.lerp(pool.unit(pool.of_neighbours(soft)), GRAPH_SHARE * clustered)
+        mixed = pool.unit(centred.lerp(pool.unit(trained), _between(TRAINED_SHARES, clustered)))
+        nearest = pool.unit(_centroid_scores(mixed, soft))
+        scores = (mixed + offsets).lerp(nearest, _between(CENTROID_SHARES, clustered))
+    agreement = pool.covariance(pool.unit(pool.left_out(first)), first)
+    enough = _ramp(pool.present.sum(2, True) / ways, USEFUL_INSTANCES)
+    return scores, _ramp(agreement, USEFUL_AGREEMENT) * enough
+
+
+def _centroid_scores(scores: Tensor, soft: Tensor) -> Tensor:
+    """How near each instance's scores are to each class's mean scores."""
+    centroids = soft.mT @ scores * reciprocal(soft.sum(2)[..., None])
+    nearness = scores @ centroids.mT - centroids.square().sum(3)[:, :, None] / 2
+    return nearness - nearness.mean(3, True)
+
+
+def refine(views: Views, fusion: Fusion, unlabelled: Rows) -> Fusion:
+    """The classifiers, changed so that they give the unlabelled instances their `refined_scores`.
+
+    They stay linear in the two views, so they classify new instances one at a time.
+    """
+    index = unlabelled.index
+    assert index is not None
+    tasks, episodes, ways = fusion.biases.shape
+    strengths = fusion.biases.new_zeros(tasks, episodes, 1)
+    direct, biases = torch.zeros_like(fusion.direct), torch.zeros_like(fusion.biases)
+    counts = (index >= 0).sum(1).clamp_min(1).expand(tasks)
+    blocks = list(_blocks(index, tasks, episodes * ways))
+    with monitor().progress("Unlabelled instances, blocks", len(blocks)) as advance:
+        for span, rows in blocks:
+            transferred, instances = views.of_tasks(span).of(Rows.of(unlabelled.matrix, rows))
+            pool = Pool.of(instances := instances.taken(), rows >= 0)
+            first = fusion.of_tasks(span).scores(transferred, instances)
+            first = first - first.mean(3, True)
+            scores, strength = refined_scores(pool.unit(first), pool)
+            strength = strength * pool.present.sum(2, True) / counts[span, None, None, None]
+            size = pool.covariance(first, first).clamp_min(0).sqrt()
+            rest = strength * (size * scores - KEPT_SHARE * first)
+            weights = instances.mT @ pool.duals(rest).transpose(1, 2).flatten(2)
+            fitted = (instances @ weights).unflatten(2, (episodes, ways)).transpose(1, 2)
+            direct[span] += weights
+            biases[span] += pool.mean(rest - fitted)[:, :, 0]
+            strengths[span] += strength[:, :, 0]
+            advance(1)
+    monitor().measure("unlabelled_strength", strengths.mean((1, 2)))
+    kept = 1 - (1 - KEPT_SHARE) * strengths
+    by_column = kept.expand(-1, -1, ways).flatten(1)[:, None]
+    return Fusion(
+        by_column * fusion.transferred,
+        direct.addcmul_(by_column, fusion.direct),
+        biases.addcmul_(kept, fusion.biases),
+    )
+
+
+def _blocks(index: Tensor, tasks: int, columns: int) -> Iterator[tuple[slice, Tensor]]:
+    """Slices of the tasks, each with a block (tasks or 1, m) of their pools, that fit in memory."""
+    for rows in index.split(BLOCK_ROWS, 1):
+        height, is_shared = rows.shape[1], len(index) == 1
+        cost = height * (12 * columns + (0 if is_shared else 4 * height))
+        for span in spans(tasks, cost, memory_budget(index.device)):
+            yield span, rows if is_shared else rows[span]
