@@ -186,6 +186,12 @@ class FactorModel(nn.Module):
         """A factor's entries, (tasks, rows, rank)."""
         return self.factors[name].entries().detach()
 
+    def row_entries(self, relation: str) -> Tensor:
+        """The `entries` of the factor of a relation's rows, followed by its row bias if any."""
+        found = self.relation(relation)
+        biases = [self.row_biases[found].value.detach()] if found.row_bias else []
+        return torch.cat([self.entries(found.rows), *biases], 2)
+
     def column_bias(self, relation: str) -> Tensor:
         """A relation's column bias b, (tasks, columns). It is zero if there is none."""
         found = self.relation(relation)
@@ -205,9 +211,7 @@ class FactorModel(nn.Module):
         found = self.relation(relation)
         if features is not None and found.features is None:
             raise InputError(f"the relation {relation} has no row features; use fold_in")
-        left = self.entries(found.rows)
-        if found.row_bias:
-            left = torch.cat([left, self.row_biases[found].value.detach()], 2)
+        left = self.row_entries(relation)
         if found.features is not None:
             left = found.features.times(left) if features is None else as_matrix(features) @ left
         left = left[:, rows]

@@ -115,7 +115,7 @@ class CMF(AuxiliaryDataEstimator):
         model, self.objectives_ = self._fitted(relations)
         fitted = model.entries("V")[0].T, model.column_bias("X")[0]
         self.components_, self.column_bias_ = (_from_unit(each, unit) for each in fitted)
-        rows = model.variable("U")[0]
+        rows = model.row_entries("X")[0]
         self.embedding_ = (rows if phi is None else phi @ rows)[:, : self.rank].cpu().numpy()
         self.loss_, self._weights = (
             model.fitted_loss("X").cpu(),
@@ -143,7 +143,7 @@ class CMF(AuxiliaryDataEstimator):
         )
         bias = b if self.column_bias else False
         model, _ = self._fitted([self._relation(matrix, loss=self.loss_, column_bias=bias)], v)
-        return model.variable("U")[0].cpu()
+        return model.row_entries("X")[0].cpu()
 
     def transform(self, X: Any) -> NDArray[Any]:
         """The embedding (n, rank) of new rows.
