@@ -142,7 +142,8 @@ def test_a_label_is_never_written_as_a_formula(htl, tmp_path):
         (
             "+protocol.shot=1",
             "there is no setting protocol.shot; "
-            "Protocol has shots, total_shots, repeats, ways, tasks, validation_classes, holdout\n",
+            "Protocol has shots, total_shots, repeats, ways, tasks, validation_classes, holdout, "
+            "transductive\n",
         ),
         ("features.descriptor.cell=0", "features.descriptor.cell must be"),
         ("seed=-1", "seed must be"),

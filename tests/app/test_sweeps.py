@@ -48,7 +48,8 @@ def test_folders_are_named_by_what_varied(htl, toy_folder):
     assert {name[:-7] for name in folders()} == {"shots=1,root=photos", "shots=2,root=photos"}
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+# The benchmarks' experiments need their own files, and are run in tests/data/test_benchmarks.py.
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name not in ("office", "webis")])
 def test_every_experiment_is_a_sweep_that_runs(htl, name):
     params = composed(f"+experiment={name}").hydra.sweeper.params
     # The first two values of each axis, to keep this short.
