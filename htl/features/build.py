@@ -25,7 +25,7 @@ from htl.runtime.cache import Cache
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, row_peaks, row_sums, scale_rows, squared_norms, take
+from htl.sparse import Matrix, Sparse, row_peaks, row_sums, scale_rows, squared_norms, take
 
 
 def build_problem(
@@ -187,10 +187,12 @@ class Extraction:
             photos = self._codebook_photos
             return self.images.extract([instances], photos, self.cache, self.device)[0]
         featurizer = self._text_featurizer
-        return featurizer.weigh(self._unlabelled_counts.reindex(featurizer.vocabulary))
+        batches = (counts.reindex(featurizer.vocabulary) for counts in self._unlabelled_counts)
+        return Sparse.from_blocks([featurizer.weigh(batch) for batch in batches])
 
     @cached_property
-    def _unlabelled_counts(self) -> Counts:
+    def _unlabelled_counts(self) -> list[Counts]:
+        """The word counts of the unlabelled texts, in batches that are cheap to weigh."""
         counter = self._counter(self.records.target_language)
         return count_in_batches(counter, self.records.unlabelled)
 
@@ -221,7 +223,7 @@ class Extraction:
             has_idf = self.text.weighting == "tfidf"
             monitor().read_unlabelled("the vocabulary and idf" if has_idf else "the vocabulary")
         parts = [self._target_counts if reads_test else self._training_counts]
-        parts += [self._unlabelled_counts] if records.unlabelled else []
+        parts += self._unlabelled_counts if records.unlabelled else []
         if self.tests_target:
             return closed_vocabulary(pooled(parts), min_count)
         if not self._uses_bridge:

@@ -20,11 +20,11 @@ def pooled(parts: Sequence[Counts]) -> Counts:
     return Counts(words, Sparse.from_blocks([part.reindex(words) for part in parts]))
 
 
-def count_in_batches(counter: TextCounter, texts: Sequence[str]) -> Counts:
-    """`TextCounter.count` of one or more texts, in little more memory than the result takes."""
-    parts, mean_length = [], 1 + sum(map(len, texts)) // len(texts)
+def count_in_batches(counter: TextCounter, texts: Sequence[str]) -> list[Counts]:
+    """`TextCounter.count` of each batch of the texts."""
+    parts, mean_length = [], 1 + sum(map(len, texts)) // max(1, len(texts))
     with monitor().progress("Words, texts", len(texts)) as advance:
         for span in spans(len(texts), mean_length, _CHARACTERS_AT_ONCE):
             parts.append(counter.count(texts[span]))
             advance(len(texts[span]))
-    return pooled(parts)
+    return parts
