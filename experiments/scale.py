@@ -84,6 +84,15 @@ def write_features(folder: Path, **sizes: int) -> list[str]:
     return ["data=features", "+layout=written", f"--config-dir={folder}/conf"]
 
 
+def write_unlabelled(folder: Path) -> list[str]:
+    """100,000 more instances, as the file that a root may hold."""
+    np.save(
+        folder / "unlabelled.npy",
+        synthetic.problem(classes=8, each=12_500, documents=100)[0].target,
+    )
+    return write_features(folder, classes=8, each=50, documents=100)
+
+
 def write_texts(folder: Path) -> list[str]:
     english, german = synthetic.vocabulary(220_000, 1), synthetic.vocabulary(220_000, 2)
     labels = np.arange(20_000) % 10
@@ -152,6 +161,7 @@ CASES: dict[str, tuple[Callable[[Path], list[str]], str]] = {
         partial(write_features, classes=8, each=50, documents=100, bridge_rows=100_000),
         "",
     ),
+    "100000_unlabelled": (write_unlabelled, ONE_TASK),
     "1000_classes": (
         partial(write_features, classes=1000, each=3, documents=100),
         f"method=tlrisk protocol.shots=1 {ONE_TASK}",

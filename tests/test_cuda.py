@@ -268,6 +268,18 @@ def test_a_trainer_of_ones_own_fits_and_resumes(kind, cuda, tmp_path):
         assert objectives[0] == pytest.approx(objectives[1], rel=0.01)
 
 
+@LAYOUTS
+@pytest.mark.parametrize("transductive", [False, True])
+def test_the_unlabelled_stage(transductive, sparse, cuda):
+    def accuracies(device):
+        problem, labels = small_problem(sparse=sparse, device=device, dtype=torch.float32)
+        problem = replace(problem, unlabelled=problem.bridge.target)
+        protocol = htl.Protocol(shots=1, repeats=4, transductive=transductive)
+        return htl.evaluate(METHODS["tlrisk_plus"], problem, labels, protocol).accuracies.to(device)
+
+    assert_same_on_both(accuracies, cuda, 0.01)
+
+
 # Features and saved models
 
 WORDS = VisualWords(words=8, longer_side=64, sample=600, iterations=3)
@@ -419,7 +431,8 @@ def assert_same_geometry(found, expected):
 
 
 @pytest.mark.parametrize(
-    "name", "Orig PCA Tag SearchImage CCA APLSA TLRisk HTLIC TLRiskPlus HTLICPlus".split()
+    "name",
+    "Orig PCA Tag SearchImage CCA APLSA TLRisk HTLIC TLRiskPlus HTLICPlus Propagation".split(),
 )
 def test_every_estimator(name, cuda):
     X, y, others = arrays()

@@ -2,7 +2,7 @@
 # Office-Caltech10's DeCAF6 features, on the ten splits of Wang and Breckon (2022).
 defaults:
   - _self_
-  - override /method: orig  # there is no bridge
+  - override /method: propagation  # there is no bridge
 
 data:
   _target_: htl.data.Office

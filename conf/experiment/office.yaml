@@ -13,4 +13,4 @@ hydra:
   sweeper:
     params:
       data.target_domain: ${office_domains:${data.root}}
-      method: orig
+      method: propagation

@@ -85,6 +85,8 @@ def describe_diagnostics(diagnostics: Mapping[str, float], chose_penalty: bool) 
         yield f"The factorization converged on {share:.0%} of the tasks, and {effort}."
     if diagnostics.get("bridge_trust", 1) < 0.5:
         yield "The bridge does not predict its own held-out rows, so it is given little weight."
+    if diagnostics.get("unlabelled_strength", 1) < 0.5:
+        yield "The unlabelled instances are too few or too unlike, so they are given little weight."
     if (share := diagnostics["one_answer_share"]) > 0.25:
         yield f"In {share:.0%} of the episodes, the method gave every instance the same class."
 

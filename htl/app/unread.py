@@ -194,9 +194,13 @@ def _of_data(parts: "Components") -> Unread:
         fixed = ("target", "test", "source", "unlabelled")
         unread |= {f"data.options.{role}": "data=text" for role in fixed}
         unread |= {} if data.shots else {"data.seed": "protocol.shots above 0"}
-    elif isinstance(data, Photos | Texts) and "unlabelled" in data.options:
-        is_absent = data.unlabelled is None and not data.has("unlabelled")
-        unread |= {"data.options.unlabelled": "data.unlabelled"} if is_absent else {}
+    elif isinstance(data, Photos | Texts):
+        for role in {"keywords", "unlabelled"}.intersection(data.options):
+            is_absent = getattr(data, role) is None and not data.has(role)
+            unread |= {f"data.options.{role}": f"data.{role}"} if is_absent else {}
+    if isinstance(data, Photos) and "target" in data.options and data.reads_only_class_folders:
+        keys = [f"data.options.target.{key}" for key in _OPTIONS["photos"]["target"].split()]
+        unread |= dict.fromkeys(keys, "a table as data.target, in place of class folders")
     return unread
 
 

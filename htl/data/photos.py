@@ -130,6 +130,12 @@ class Photos(DataSet[Photo]):
         # The codebook is fitted on the bridge, so that all methods see the same features.
         return "bridge" in roles or self.has("bridge")
 
+    @property
+    def reads_only_class_folders(self) -> bool:
+        """Whether the target and any test set are a folder for each class, and not tables."""
+        roles = ["target", *(["test"] if self.test else [])]
+        return all(self.has(role) and _has_class_folders(self._table(role)) for role in roles)
+
     def _read_target(self, table: Table) -> list[tuple[Photo, str, str]]:
         if _has_class_folders(table):
             images = labelled_images(table.path, lambda name: self._is_selected(clean_label(name)))

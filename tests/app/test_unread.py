@@ -156,6 +156,7 @@ def test_an_option_that_its_role_lacks_is_refused(htl, started, data, option, re
 )
 def test_the_options_of_a_role_are_taken(htl, own, started, data, options):
     typed = [f"data.options.{option}=true" for option in options.split()]
+    Path("keywords.csv").write_text("label,keywords\n")
     typed += ["data.options.bridge.quote=none", "data.options.target.encoding=latin1"]
     assert (htl(*data.split(), "data.test=t.csv", *typed).err, len(started)) == ("", 1)
 
@@ -207,3 +208,12 @@ def test_a_model_lists_the_settings_that_it_ignored(command):
     ignored = load_model("model.pt", "cpu").settings["ignored"]
     assert {"protocol", "text", "loss", "seed"} <= set(ignored)
     assert "features" not in ignored
+
+
+def test_options_without_a_table_to_read_are_refused(command, toy_folder, tmp_path):
+    photos = "data=photos", f"data.root={toy_folder}", "method=orig"
+    outcome = command(main, *photos, "data.options.target.label=kind")
+    assert "data.options.target.label (read only with a table as data.target" in outcome.err
+    texts = "data=text", f"data.root={write_texts(tmp_path)}", "data.target_language=german"
+    outcome = command(main, *texts, "data.options.keywords.label=kind")
+    assert "data.options.keywords.label (read only with data.keywords" in outcome.err

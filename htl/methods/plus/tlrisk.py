@@ -149,8 +149,11 @@ class TLRiskPlus(FusedMethod):
         sources = take(bridge.source, rows)
         shared = source.shared if self.uses("shared_words") else None
         profiles = _class_profiles(source.documents, source.labels, classes, shared)
-        word_scores, shared_scores = _centred(profiles).tensor_split([sources.shape[1]])
-        row_weights, row_scores = row_sums(sources)[:, None], sources @ word_scores
+        word_scores, shared_scores = _distinctive(_centred(profiles)).tensor_split(
+            [sources.shape[1]]
+        )
+        is_used = word_scores.any(1, keepdim=True).to(word_scores.dtype)
+        row_weights, row_scores = sources @ is_used, sources @ word_scores
         if bridge.kind != "dictionary":  # common words give all whole documents the same bias
             row_scores = row_scores - row_scores.mean(0)
         sums, counts = targets.mT @ row_scores, targets.mT @ row_weights
@@ -179,6 +182,12 @@ def _holds_words(documents: Matrix) -> bool:
     """Whether rows are counts of a few features each, unlike topics, embeddings or histograms."""
     values, most = stored(documents), MOST_WORD_DENSITY * math.prod(documents.shape)
     return bool((values >= 0).all() and values.count_nonzero() < most)
+
+
+def _distinctive(scores: Tensor) -> Tensor:
+    """Word scores (words, classes), shrunk where they are no larger than most words' noise."""
+    sizes = scores.square().mean(1, keepdim=True)
+    return scores * sizes * reciprocal(sizes + sizes.sum() / sizes.count_nonzero().clamp_min(1))
 
 
 def _centred(by_class: Tensor) -> Tensor:

@@ -19,15 +19,17 @@ from htl.sparse.rows import Rows
 
 BLOCK_ROWS = 4096
 """A larger pool is refined in blocks, whose results are averaged, so that time grows linearly."""
-RIDGE = 0.4
-"""Of the regression on instances of norm 1. A larger one lets the leading topics take over."""
+RIDGE = 0.3
+"""Times the instances' variance. A larger one lets the leading topics take over."""
+LEAST_VARIANCE = 0.01
+"""Of instances of norm 1. It keeps the ridge above rounding where all are nearly alike."""
 NEIGHBOURS = 5
 ROUNDS, CLUSTER_ROUNDS = 3, 5
 """Of self-training alone, and then with propagation as far as the classes form clusters."""
 SHARPNESS = 2.0
 """The inverse temperature of the soft labels, for scores of variance 1."""
 TRAINED_SHARES = (0.5, 0.8)
-"""The weight of what the other instances say against the first scores: without clusters, and with."""
+"""The other instances' weight against the first scores: without clusters, and with them."""
 CENTROID_SHARES = (0.15, 0.4)
 """How far the boundaries move toward the midpoints between classes. More favours equal classes."""
 GRAPH_SHARE = 0.5
@@ -38,8 +40,10 @@ USEFUL_AGREEMENT = (0.2, 0.6)
 """The correlation of the first scores with their prediction from the other instances."""
 USEFUL_INSTANCES = (4, 14)
 """For each class. With fewer than the first, the stage does nothing."""
-KEPT_SHARE = 0.6
-"""The weight of the first scores for a new instance that is unlike all of the pool."""
+PLENTIFUL_INSTANCES = (100, 500)
+"""For each class. So many teach a regression about new instances, also without clusters."""
+KEPT_SHARES = (1.0, 0.3)
+"""The first scores' weight for an instance unlike the pool: from a weak pool to a good one."""
 
 
 def _ramp(value: Tensor, ends: tuple[float, float]) -> Tensor:
@@ -53,7 +57,7 @@ def _between(ends: tuple[float, float], share: Tensor) -> Tensor:
 
 @dataclass
 class Pool:
-    """Each task's unlabelled instances, and two ways to predict each one's scores from the others'."""
+    """Each task's unlabelled instances, and two ways to predict one's scores from the others'."""
 
     present: Tensor
     """(tasks, 1, m, 1): 1, or 0 for padding."""
@@ -65,15 +69,16 @@ class Pool:
     @classmethod
     def of(cls, instances: Matrix, present: Tensor) -> "Pool":
         """From instances (tasks, m, d), and a mask (tasks, m) that is false for padding."""
-        kernel = inner_products(instances, instances)
-        used = present.to(kernel.dtype)[..., None]
+        used = present.to(instances.dtype)[..., None]
+        kernel = inner_products(instances, instances).mul_(used).mul_(used.mT)
         for _ in ("rows", "columns"):
             kernel = kernel.sub_(kernel.sum(1, True) / used.sum(1, True).clamp_min(1)).mul_(used).mT
         norms = kernel.diagonal(dim1=1, dim2=2).clamp_min(0).sqrt()
         cosines = (kernel * reciprocal(norms)[:, None]).masked_fill_(~present[:, None], -torch.inf)
         cosines.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
         neighbours = cosines.topk(min(NEIGHBOURS, present.shape[1])).indices
-        kernel.diagonal(dim1=1, dim2=2).add_(RIDGE)
+        variances = norms.square().sum(1, True) / present.sum(1, True).clamp_min(1)
+        kernel.diagonal(dim1=1, dim2=2).add_(RIDGE * variances.clamp_min(LEAST_VARIANCE))
         return cls(used[:, None], torch.cholesky_inverse(torch.linalg.cholesky(kernel)), neighbours)
 
     def mean(self, values: Tensor) -> Tensor:
@@ -107,14 +112,19 @@ class Pool:
         return self.centred(sum(parts[1:], parts[0]) / len(parts))
 
 
-def refined_scores(first: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
-    """The pool's scores after self-training, and the strength (tasks, episodes, 1, 1) they deserve.
+def refined_scores(first: Tensor, pool: Pool) -> tuple[Tensor, Tensor, Tensor]:
+    """Self-train on a pool, from first scores of the variance 1.
 
-    The first scores have the variance 1. Their mean over the pool is kept, and with it their
-    estimate of the classes' sizes.
+    Their mean over the pool is kept, and with it their estimate of the classes' sizes.
+
+    Returns:
+        The refined scores; and, each (tasks, episodes, 1, 1), the strength from 0 to 1 that they
+        deserve, and the share of the first scores to keep for new instances.
     """
     offsets, ways, scores = pool.mean(first), first.shape[3], first
     centred, clustered = pool.centred(first), torch.zeros_like(first[:, :, :1, :1])
+    per_class = pool.present.sum(2, True) / ways
+    plentiful = _ramp(per_class, PLENTIFUL_INSTANCES)
     for number in range(ROUNDS + CLUSTER_ROUNDS):
         if number == ROUNDS:
             classes = F.one_hot(scores.argmax(3), ways).to(first.dtype)
@@ -124,12 +134,13 @@ def refined_scores(first: Tensor, pool: Pool) -> tuple[Tensor, Tensor]:
         soft = (SHARPNESS * scores).softmax(3) * pool.present
         trained = pool.unit(pool.left_out(soft))
         trained = trained.lerp(pool.unit(pool.of_neighbours(soft)), GRAPH_SHARE * clustered)
-        mixed = pool.unit(centred.lerp(pool.unit(trained), _between(TRAINED_SHARES, clustered)))
+        share = _between(TRAINED_SHARES, clustered.maximum(plentiful / 2))
+        mixed = pool.unit(centred.lerp(pool.unit(trained), share))
         nearest = pool.unit(_centroid_scores(mixed, soft))
         scores = (mixed + offsets).lerp(nearest, _between(CENTROID_SHARES, clustered))
     agreement = pool.covariance(pool.unit(pool.left_out(first)), first)
-    enough = _ramp(pool.present.sum(2, True) / ways, USEFUL_INSTANCES)
-    return scores, _ramp(agreement, USEFUL_AGREEMENT) * enough
+    strength = _ramp(agreement, USEFUL_AGREEMENT) * _ramp(per_class, USEFUL_INSTANCES)
+    return scores, strength, _between(KEPT_SHARES, clustered.maximum(plentiful))
 
 
 def _centroid_scores(scores: Tensor, soft: Tensor) -> Tensor:
@@ -148,6 +159,7 @@ def refine(views: Views, fusion: Fusion, unlabelled: Rows) -> Fusion:
     assert index is not None
     tasks, episodes, ways = fusion.biases.shape
     strengths = fusion.biases.new_zeros(tasks, episodes, 1)
+    shares = 1 + strengths
     direct, biases = torch.zeros_like(fusion.direct), torch.zeros_like(fusion.biases)
     counts = (index >= 0).sum(1).clamp_min(1).expand(tasks)
     blocks = list(_blocks(index, tasks, episodes * ways))
@@ -157,23 +169,23 @@ def refine(views: Views, fusion: Fusion, unlabelled: Rows) -> Fusion:
             pool = Pool.of(instances := instances.taken(), rows >= 0)
             first = fusion.of_tasks(span).scores(transferred, instances)
             first = first - first.mean(3, True)
-            scores, strength = refined_scores(pool.unit(first), pool)
+            scores, strength, kept = refined_scores(pool.unit(first), pool)
             strength = strength * pool.present.sum(2, True) / counts[span, None, None, None]
             size = pool.covariance(first, first).clamp_min(0).sqrt()
-            rest = strength * (size * scores - KEPT_SHARE * first)
+            rest = strength * (size * scores - kept * first)
             weights = instances.mT @ pool.duals(rest).transpose(1, 2).flatten(2)
             fitted = (instances @ weights).unflatten(2, (episodes, ways)).transpose(1, 2)
             direct[span] += weights
             biases[span] += pool.mean(rest - fitted)[:, :, 0]
             strengths[span] += strength[:, :, 0]
+            shares[span] -= (strength * (1 - kept))[:, :, 0]
             advance(1)
     monitor().measure("unlabelled_strength", strengths.mean((1, 2)))
-    kept = 1 - (1 - KEPT_SHARE) * strengths
-    by_column = kept.expand(-1, -1, ways).flatten(1)[:, None]
+    by_column = shares.expand(-1, -1, ways).flatten(1)[:, None]
     return Fusion(
         by_column * fusion.transferred,
         direct.addcmul_(by_column, fusion.direct),
-        biases.addcmul_(kept, fusion.biases),
+        biases.addcmul_(shares, fusion.biases),
     )
 
 

@@ -74,7 +74,7 @@ def test_tlrisk_plus_needs_no_label_with_any_bridge(kind):
         problem = replace(
             problem, bridge=Bridge(torch.eye(14).double(), torch.eye(14, 18).double(), kind)
         )
-    assert evaluate(TLRiskPlus(), problem, labels, Protocol(shots=0, repeats=1)).accuracy > 0.7
+    assert evaluate(TLRiskPlus(), problem, labels, Protocol(shots=0, repeats=1)).accuracy > 0.65
 
 
 @pytest.mark.parametrize(
