@@ -30,7 +30,7 @@ method:
   words_per_class: 10   # tlrisk: source words kept by information gain; null keeps all
   images_per_word: null # tlrisk: K
   prior: null           # tlrisk: weights by class, as in '+method.prior={dog:1.1}'
-  without: null         # tlrisk_plus, htlic_plus: ingredients to switch off
+  without: null         # tlrisk_plus, htlic_plus, propagation: ingredients to switch off
   ridge: 3.0            # cca
   image_weight: 0.2     # aplsa
   neighbours: 100       # tag

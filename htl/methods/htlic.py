@@ -136,7 +136,9 @@ class CollectiveMethod(Method[State]):
     @property
     def roles(self) -> frozenset[str]:
         corpora = {relation.data for relation in self.changed_objective()[0]} - set(_FROM_BRIDGE)
-        return frozenset({"bridge", *("corpus" if c == "corpus" else "corpora" for c in corpora)})
+        return super().roles | (
+            {"bridge", *("corpus" if c == "corpus" else "corpora" for c in corpora)}
+        )
 
     @property
     def needs_documents(self) -> bool:

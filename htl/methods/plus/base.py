@@ -29,6 +29,7 @@ INGREDIENTS = (
     "sharpening",
     "shared_words",
     "document_idf",
+    "unlabelled",
 )
 """What ``without`` can switch off."""
 
@@ -70,6 +71,10 @@ class FusedMethod(Method[Views]):
     def uses(self, ingredient: str) -> bool:
         """Whether ``without`` leaves this one of `INGREDIENTS` on."""
         return ingredient not in (self.without or ())
+
+    @property
+    def roles(self) -> frozenset[str]:
+        return frozenset({"unlabelled"} if self.uses("unlabelled") else ())
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
         height = problem.need_bridge().target.shape[0]

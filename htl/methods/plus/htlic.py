@@ -88,10 +88,6 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         CollectiveMethod.__post_init__(self)
         FusedMethod.__post_init__(self)
 
-    @property
-    def roles(self) -> frozenset[str]:
-        return super().roles | {"unlabelled"}
-
     def objective(self, penalty: float) -> Objective:
         (g, f), factors = super().objective(penalty)
         g = g.replace(matrix="bridge_source", column_bias=True)

@@ -19,7 +19,7 @@ class Propagation(FusedMethod):
     What an improved method gains over it is transfer, and not semi-supervision.
 
     Args:
-        without: ``weighing``, to switch that ingredient off.
+        without: ``weighing`` or ``unlabelled``, to switch that ingredient off.
         seed: Has no effect, as nothing is drawn.
 
     Example:
@@ -32,10 +32,6 @@ class Propagation(FusedMethod):
 
     lacks = ("kernel", "calibration", "whitening", "sharpening", "shared_words", "document_idf")
     hypotheses = tuple(Hypothesis(direct=share) for share in DIRECT_SHARES)
-
-    @property
-    def roles(self) -> frozenset[str]:
-        return frozenset({"unlabelled"})
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
         return 2 * Method.footprint(self, problem, instances, ways)

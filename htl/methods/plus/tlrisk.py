@@ -68,7 +68,7 @@ class TLRiskPlus(FusedMethod):
 
     @property
     def roles(self) -> frozenset[str]:
-        return frozenset({"bridge", "source", "unlabelled"})
+        return super().roles | {"bridge", "source"}
 
     @property
     def needs_labels(self) -> bool:

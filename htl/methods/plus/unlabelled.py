@@ -25,7 +25,7 @@ LEAST_VARIANCE = 0.01
 """Of instances of norm 1. It keeps the ridge above rounding where all are nearly alike."""
 NEIGHBOURS = 5
 ROUNDS, CLUSTER_ROUNDS = 3, 5
-"""Of self-training alone, and then with propagation as far as the classes form clusters."""
+"""Of self-training alone, and then with propagation. Without clusters, more would drift."""
 SHARPNESS = 2.0
 """The inverse temperature of the soft labels, for scores of variance 1."""
 TRAINED_SHARES = (0.5, 0.8)
@@ -130,14 +130,16 @@ def refined_scores(first: Tensor, pool: Pool) -> tuple[Tensor, Tensor, Tensor]:
             classes = F.one_hot(scores.argmax(3), ways).to(first.dtype)
             agreement = pool.covariance(pool.of_neighbours(classes), classes)
             kappa = agreement * reciprocal(pool.covariance(classes, classes))
-            clustered = _ramp(kappa, CLUSTERED_AGREEMENT)
+            if not (clustered := _ramp(kappa, CLUSTERED_AGREEMENT)).any():
+                break
         soft = (SHARPNESS * scores).softmax(3) * pool.present
         trained = pool.unit(pool.left_out(soft))
         trained = trained.lerp(pool.unit(pool.of_neighbours(soft)), GRAPH_SHARE * clustered)
         share = _between(TRAINED_SHARES, clustered.maximum(plentiful / 2))
         mixed = pool.unit(centred.lerp(pool.unit(trained), share))
         nearest = pool.unit(_centroid_scores(mixed, soft))
-        scores = (mixed + offsets).lerp(nearest, _between(CENTROID_SHARES, clustered))
+        moved = (mixed + offsets).lerp(nearest, _between(CENTROID_SHARES, clustered))
+        scores = moved.where((clustered > 0) | (number < ROUNDS), scores)
     agreement = pool.covariance(pool.unit(pool.left_out(first)), first)
     strength = _ramp(agreement, USEFUL_AGREEMENT) * _ramp(per_class, USEFUL_INSTANCES)
     return scores, strength, _between(KEPT_SHARES, clustered.maximum(plentiful))
@@ -165,8 +167,8 @@ def refine(views: Views, fusion: Fusion, unlabelled: Rows) -> Fusion:
     blocks = list(_blocks(index, tasks, episodes * ways))
     with monitor().progress("Unlabelled instances, blocks", len(blocks)) as advance:
         for span, rows in blocks:
-            transferred, instances = views.of_tasks(span).of(Rows.of(unlabelled.matrix, rows))
-            pool = Pool.of(instances := instances.taken(), rows >= 0)
+            transferred, own = views.of_tasks(span).of(Rows.of(unlabelled.matrix, rows))
+            pool = Pool.of(instances := own.taken(), rows >= 0)
             first = fusion.of_tasks(span).scores(transferred, instances)
             first = first - first.mean(3, True)
             scores, strength, kept = refined_scores(pool.unit(first), pool)

@@ -79,6 +79,15 @@ def test_clusters_help_whether_tested_or_apart_and_in_blocks(monkeypatch):
         assert evaluate(Propagation(), *apart, protocol).accuracy > plain + 0.05
 
 
+@pytest.mark.parametrize("kind", [TLRiskPlus, HTLICPlus, Propagation])
+def test_the_stage_can_be_switched_off(kind):
+    off, plain = (
+        evaluate(method, *small_problem(), protocol).accuracies
+        for method, protocol in [(kind(without="unlabelled"), TRANSDUCTIVE), (kind(), ONE)]
+    )
+    assert torch.equal(off, plain)
+
+
 def test_a_few_instances_change_nothing():
     data = clusters([30, 30])
     plain, few = (
