@@ -50,13 +50,13 @@ def table(root: str) -> None:
     inner = hold_out(holdout.visible, 0.15, seed=1)
     popular = measure_ranking(Popularity(holdout.visible), holdout)[MEASURE].mean
     print(f"On {problem.device}, where popularity has {100 * popular:.1f}\n")
-    print(f"| loss | at penalty 1 | chosen penalty | recall@10 | seconds |\n|{' --- |' * 5}")
+    print(f"| loss | penalty | recall@10 | seconds |\n|{' --- |' * 4}")
     for loss in LOSSES:
         penalty = best_penalty(256, partial(recall, inner, loss(), iterations=15))
         start = time.perf_counter()
         value, seconds = recall(holdout, loss(), penalty), time.perf_counter() - start
-        recalls = f"{100 * recall(holdout, loss(), 1):.1f} | {penalty:.3g} | {100 * value:.1f}"
-        print(f"| {loss.__name__} | {recalls} | {seconds:.1f} |", flush=True)
+        cells = f"{penalty:.3g} | {100 * value:.1f} | {seconds:.1f}"
+        print(f"| {loss.__name__} | {cells} |", flush=True)
 
 
 def memory() -> None:

@@ -29,9 +29,9 @@ from htl.translation.selection import one_hot
 
 SHARPNESS = 2.0
 """The inverse temperature of a bridge row's soft label, so that no one row's score dominates."""
-TRANSLATED_NORM = 5.0
-"""The norm of a class's translated weights. A document of norm 1 shares few words with them, so
-its scores need this factor to come near the labels' scale."""
+SOURCE_SPREAD = 0.4
+"""Translated weights get the norm at which the source's own would give its documents scores of this
+size. That brings them near the labels' scale, also where classes differ in few words."""
 PRIOR_WEIGHTS = (0.3, 0.6, 0.9)
 """How far the transferred scores may hold on the target, which can look unlike the bridge."""
 DIRECT_SHARES = (0.6, 0.9, 1)
@@ -174,7 +174,8 @@ class TLRiskPlus(FusedMethod):
         # Normalising cancels the trust, so apply it again, unless shared words carry the scores.
         strength = bridge_trust if shared is None or not shared_scores.any() else 1
         norms = squared_norms(weights.mT).mean(1).sqrt()
-        weights = weights * (strength * TRANSLATED_NORM * reciprocal(norms))[:, None, None]
+        norm = SOURCE_SPREAD * reciprocal(_spread(source.documents, word_scores))
+        weights = weights * (strength * norm * reciprocal(norms))[:, None, None]
         return Readout(None, weights, weights.new_zeros(len(tasks), 1, tasks.shape[1]))
 
 
@@ -182,6 +183,12 @@ def _holds_words(documents: Matrix) -> bool:
     """Whether rows are counts of a few features each, unlike topics, embeddings or histograms."""
     values, most = stored(documents), MOST_WORD_DENSITY * math.prod(documents.shape)
     return bool((values >= 0).all() and values.count_nonzero() < most)
+
+
+def _spread(documents: Matrix, word_scores: Tensor) -> Tensor:
+    """The root mean square score of the documents, if word scores (words, classes) had norm 1."""
+    scores = unit_rows(documents) @ word_scores
+    return (scores.square().mean() * reciprocal(word_scores.square().sum(0).mean())).sqrt()
 
 
 def _distinctive(scores: Tensor) -> Tensor:

@@ -5,8 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from htl import Bridge, InputError, Protocol, controls, evaluate
+from htl.data import Webis
 from htl.evaluation import predict
 from htl.factorization import Huber, Logistic
+from htl.features import build_problem
 from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskPlus
 from htl.methods.aplsa import em_step
 from htl.problem import scale
@@ -157,3 +159,10 @@ def test_an_em_step_is_plsas():
 
 def test_aplsa_learns_the_toy_classes(toy):
     assert evaluate(APLSA(rank=4), *toy, ONE).accuracy > 0.65
+
+
+def test_a_few_labels_do_not_spoil_weak_word_scores(real_data, cache):
+    reviews = Webis(root=real_data / "webis", pair="de-music", split="train", cache=cache)
+    data = build_problem(reviews.read({"bridge", "source"}), device="cpu", cache=cache)
+    none, few = (evaluate(TLRiskPlus(), *data, replace(ONE, shots=n)).accuracy for n in (0, 16))
+    assert few > none - 0.02 > 0.7
