@@ -87,6 +87,11 @@ def describe_diagnostics(diagnostics: Mapping[str, float], chose_penalty: bool) 
         yield "The bridge does not predict its own held-out rows, so it is given little weight."
     if diagnostics.get("unlabelled_strength", 1) < 0.5:
         yield "The unlabelled instances are too few or too unlike, so they are given little weight."
+    elif diagnostics.get("unlabelled_doubt", 0) > 0.5:
+        yield (
+            "The unlabelled instances contradict the labels, as if they lacked a class or two, "
+            "so they are given little weight."
+        )
     if (share := diagnostics["one_answer_share"]) > 0.25:
         yield f"In {share:.0%} of the episodes, the method gave every instance the same class."
 
@@ -111,7 +116,7 @@ def accuracy_table(
     width = max(map(len, ["method", *evaluations]))
     lines = [f"tasks: {tasks}   repeats: {repeats}   labels: {labels}   device: {device}"]
     transductive = "yes" if protocol.transductive else "no"
-    lines.append(f"transductive: {transductive}   unlabelled instances: {unlabelled:,}")
+    lines.append(f"transductive: {transductive}   further unlabelled instances: {unlabelled:,}")
     lines.append(f"{'method':<{width}}  accuracy    std   vs orig")
     for name, result in evaluations.items():
         lines.append(f"{name:<{width}}  {result.accuracy:8.1%}  {100 * result.accuracy_std:5.1f}")

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -103,6 +104,8 @@ def _unless(reader: Callable[[Method[Any]], bool], method: Method[Any], *keys: s
     """The keys, unless this method is one of their readers."""
     if reader(method):
         return {}
+    if isinstance(method, FusedMethod) and reader(replace(method, without=None)):
+        return dict.fromkeys(keys, "another method.without")
     lacks_only_f = isinstance(method, CollectiveMethod) and reader(HTLIC())
     return dict.fromkeys(keys, _WITH_F if lacks_only_f else reader)
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, get_args
+from typing import Any, ClassVar, Generic, get_args
 
 from htl.data.duplicates import identities
 from htl.data.files import reading, visible_entries
@@ -86,6 +86,9 @@ class DataSet(ABC, Generic[Instance]):
     skip_unreadable: bool = False
     cache: Cache = field(default_factory=Cache)
 
+    lists_files: ClassVar[bool] = False
+    """Whether a table's rows name files, which a folder beside it may hold."""
+
     def __post_init__(self) -> None:
         check_choice("bridge_kind", self.bridge_kind, get_args(BridgeKind))
         check_choice("skip_unreadable", self.skip_unreadable, (True, False))
@@ -154,9 +157,12 @@ class DataSet(ABC, Generic[Instance]):
         if self.root is None:
             return None
         root = Path(str(self.root)).expanduser()
-        if (default := root / FILES[role]).exists():
+        if (default := root / FILES[role]).exists() and role != "unlabelled":
             return default
-        paths = [p for p in visible_entries(root) if p.name.lower().partition(".")[0] == role]
+        names = ("unlabelled", "unlabeled") if role == "unlabelled" else (role,)
+        paths = [p for p in visible_entries(root) if p.name.lower().partition(".")[0] in names]
+        if role == "unlabelled" and self.lists_files:  # as for the bridge
+            paths = [path for path in paths if not path.is_dir()] or paths
         if role == "bridge":  # a folder of this name can hold just the images of a table
             files = [path for path in paths if not path.is_dir()]
             paths = files or [path for path in paths if Table(path).parts()[0].path != path]

@@ -130,6 +130,8 @@ class Photos(DataSet[Photo]):
         # The codebook is fitted on the bridge, so that all methods see the same features.
         return "bridge" in roles or self.has("bridge")
 
+    lists_files = True
+
     @property
     def reads_only_class_folders(self) -> bool:
         """Whether the target and any test set are a folder for each class, and not tables."""

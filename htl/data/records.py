@@ -186,8 +186,8 @@ def keep_unlabelled(instances: Sequence[Hashable], target: Iterable[Hashable]) -
     in_target = set(target)
     others = [index for index, instance in enumerate(instances) if instance not in in_target]
     if instances and not others:
-        fix = "give others, or let the tested instances serve with protocol.transductive=true"
-        raise InputError(f"every unlabelled instance is also in the target; {fix}")
+        fix = "give others, or none: with protocol.transductive=true the tested instances serve"
+        raise InputError(f"every unlabelled instance is also in the target or test set; {fix}")
     kept = sorted({instances[index]: index for index in reversed(others)}.values())
     leaks, copies = len(instances) - len(others), len(others) - len(kept)
     monitor().left_out("unlabelled instances that are also in the target", leaks)

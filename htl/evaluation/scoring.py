@@ -210,8 +210,10 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
     # A classifier holds the float64 Gram matrix of all that a slice of repeats trains on.
     if (largest_pool := math.isqrt(budget // (2 * tasks))) < instances:
         cost = max(cost, budget * int(episodes.training.sum(2).max()) // max(1, largest_pool))
-    tested = episodes.members if episodes.transductive else None
-    unlabelled = unlabelled_rows(method, problem, tested)
+    own = episodes.members if episodes.transductive else None
+    if own is None and repeats == 1 and problem.unlabelled is not None:  # as in `fit_model`
+        own = episodes.members.where(episodes.training[:, 0], -1)
+    unlabelled = unlabelled_rows(method, problem, own)
     for repeat_slice in _with_progress(list(spans(repeats, cost, budget))):
         with monitor().stage("fit"):
             labelled = replace(_labelled(problem, episodes, repeat_slice), unlabelled=unlabelled)

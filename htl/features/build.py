@@ -172,7 +172,9 @@ class Extraction:
         """The target (n, d), followed by the bridge's target side (l, d) if it is used."""
         target, bridge = self.records.target, self.records.bridge_target
         if self.images.fits_on_images and not bridge:
-            note = "Without a bridge, the codebook is fitted on the unlabelled target images."
+            note = (
+                "Without a bridge, the codebook is fitted on the target's images, without labels."
+            )
             monitor().note(note)
             if self.tests_target:
                 monitor().read_unlabelled("the codebook")
@@ -327,12 +329,18 @@ def _check_reach(
 
 
 def _check_language(records: Records[str]) -> None:
-    """Refuse a target with far more stop words of the source language than of its own.
+    """Refuse texts with far more stop words of the source language than of the target's.
 
-    The two languages were then probably exchanged. At most 200 texts are examined.
+    The two languages were then probably exchanged, or a corpus was given as unlabelled instances.
+    At most 200 texts of each role are examined.
     """
-    sample = records.target[:: 1 + len(records.target) // 200]
-    target_hits = Analyzer(str(records.target_language)).stop_word_count(sample)
-    source_hits = Analyzer(str(language := records.source_language)).stop_word_count(sample)
-    if target_hits and source_hits > 5 * target_hits + 50:
-        raise InputError(f"the target reads as {language}; correct data.target_language")
+    language = records.source_language
+    for texts, cause in [
+        (records.target, f"the target reads as {language}; correct data.target_language"),
+        (records.unlabelled, f"the unlabelled texts read as {language}; give the target's kind"),
+    ]:
+        sample = texts[:: 1 + len(texts) // 200]
+        target_hits = Analyzer(str(records.target_language)).stop_word_count(sample)
+        source_hits = Analyzer(str(language)).stop_word_count(sample)
+        if target_hits and source_hits > 5 * target_hits + 50:
+            raise InputError(cause)

@@ -173,7 +173,7 @@ def shared_fit(method: Method[Any], problem: Problem, fit: Callable[[], Value]) 
 
 
 def unlabelled_rows(
-    method: Method[Any], problem: Problem, tested: Tensor | None = None
+    method: Method[Any], problem: Problem, own: Tensor | None = None
 ) -> Rows | None:
     """The instances (tasks or 1, m, d) that a method may learn from without labels, if any.
 
@@ -182,20 +182,20 @@ def unlabelled_rows(
     Args:
         method: It gets none unless it has the role ``unlabelled``.
         problem: Gives its unlabelled instances to every task.
-        tested: (tasks, n), rows of the target to add, padded with -1.
+        own: (tasks, n), rows of the target to add, padded with -1.
     """
-    parts = [problem.unlabelled, None if tested is None else problem.target]
+    parts = [problem.unlabelled, None if own is None else problem.target]
     if "unlabelled" not in method.roles or not (given := [x for x in parts if x is not None]):
         return None
     matrix = join_rows(*given) if given[1:] else given[0]
-    shared = matrix.shape[0] - (0 if tested is None else problem.target.shape[0])
+    shared = matrix.shape[0] - (0 if own is None else problem.target.shape[0])
     index = torch.arange(shared, device=matrix.device)[None]
-    if tested is not None:
-        own = (tested + shared).where(tested >= 0, -1)
-        index = torch.cat([index.expand(len(own), -1), own], 1)
+    if own is not None:
+        index = torch.cat([index.expand(len(own), -1), (own + shared).where(own >= 0, -1)], 1)
     index = index.where(row_peaks(matrix)[index] > 0, -1)
     keys = uniform(matrix.shape[:1], "unlabelled", device=matrix.device)[index] + (index < 0)
-    return Rows(matrix, index.gather(1, keys.argsort(stable=True)))
+    order = keys.argsort(stable=True)[:, : int((index >= 0).sum(1).max().clamp_min(1))]
+    return Rows(matrix, index.gather(1, order))
 
 
 def bridge_height(problem: Problem, ways: int, selection: Selection) -> int:

@@ -116,7 +116,7 @@ def test_no_command_fails_on_a_class_name_that_its_output_cannot_encode(command,
 
 def test_orig_needs_nothing_but_a_target(htl, toy_folder):
     outcome = htl("data=photos", f"data.target={toy_folder / 'target'}", "method=orig")
-    assert "codebook is fitted on the unlabelled target" in outcome.out
+    assert "codebook is fitted on the target's images" in outcome.out
     assert results()["accuracy"] > 0.6
 
 

@@ -44,7 +44,7 @@ def test_copies_and_empty_texts_are_left_out_and_counted(htl, tmp_path):
     write_texts(tmp_path, unlabelled=UNLABELLED + more, test=TEST)
     for _ in range(2):  # the second run finds its problem in memory
         outcome = htl(*TEXT, "data.test=test.csv")
-        assert "transductive: no   unlabelled instances: 3" in outcome.out
+        assert "transductive: no   further unlabelled instances: 3" in outcome.out
         assert {what: count for what, count in results()["left_out"].items() if count} == {
             "unlabelled instances that are also in the target": 2,
             "unlabelled instances that are copies of others": 1,
@@ -195,3 +195,20 @@ def test_a_report_keeps_transductive_runs_apart(htl, tmp_path):
 
     assert report("method.svm_cost=1") == [False, True, False]
     assert report("protocol.transductive=false") == [True, False, False]
+
+
+def test_either_spelling_is_found_and_two_candidates_are_refused(tmp_path):
+    data = Texts(
+        root=write_texts(tmp_path, unlabeled="text\nBall und Netz"), target_language="german"
+    )
+    assert data.read().unlabelled == ["Ball und Netz"]
+    (tmp_path / "unlabelled").mkdir()
+    with pytest.raises(InputError, match=r"pick with data\.unlabelled"):
+        data.read()
+
+
+def test_texts_in_the_language_of_the_source_are_refused(tmp_path, cache):
+    rows = [f"the goal of the game is {'not ' * n}as it should be for them" for n in range(1, 20)]
+    root = write_texts(tmp_path, unlabelled="\n".join(["text", *rows]))
+    with pytest.raises(InputError, match="the unlabelled texts read as english"):
+        build_problem(Texts(root=root, target_language="german").read(), cache=cache)

@@ -9,7 +9,7 @@ from torch import Tensor
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor
 from htl.methods.plus.fusion import Fusion, Hypothesis, Views, fuse, whitening
 from htl.methods.plus.regression import MOST_LANDMARKS, BridgeRegression, Readout
-from htl.methods.plus.unlabelled import refine
+from htl.methods.plus.unlabelled import checked, refine
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.errors import check_choice, check_seed
 from htl.runtime.monitor import monitor
@@ -111,5 +111,6 @@ class FusedMethod(Method[Views]):
         transferred, direct = state.of(labelled.rows)
         fusion = fuse(transferred, direct.taken(), labelled.labels, labelled.ways, hypotheses)
         if labelled.unlabelled is not None:
-            fusion = refine(state, fusion, labelled.unlabelled)
+            refined = refine(state, fusion, labelled.unlabelled)
+            fusion = checked(fusion, refined, (transferred, direct), labelled.labels)
         return FusedPredictor(state, fusion)

@@ -42,6 +42,10 @@ USEFUL_INSTANCES = (4, 14)
 """For each class. With fewer than the first, the stage does nothing."""
 PLENTIFUL_INSTANCES = (100, 500)
 """For each class. So many teach a regression about new instances, also without clusters."""
+SPARED_LABELS, LOST_SHARES = 1, (0.02, 0.12)
+"""An untypical labelled instance may change class. If such shares more do, the stage is undone."""
+COVERING_SHARES = (0.2, 0.5)
+"""The rarest class's part of the pool, over an equal part: from one that it may lack, to enough."""
 KEPT_SHARES = (1.0, 0.3)
 """The first scores' weight for an instance unlike the pool: from a weak pool to a good one."""
 
@@ -142,7 +146,9 @@ def refined_scores(first: Tensor, pool: Pool) -> tuple[Tensor, Tensor, Tensor]:
         scores = moved.where((clustered > 0) | (number < ROUNDS), scores)
     agreement = pool.covariance(pool.unit(pool.left_out(first)), first)
     strength = _ramp(agreement, USEFUL_AGREEMENT) * _ramp(per_class, USEFUL_INSTANCES)
-    return scores, strength, _between(KEPT_SHARES, clustered.maximum(plentiful))
+    rarest = ways * pool.mean(F.one_hot(first.argmax(3), ways).to(first.dtype)).amin(3, True)
+    quality = clustered.maximum(plentiful) * _ramp(rarest, COVERING_SHARES)
+    return scores, strength, _between(KEPT_SHARES, quality)
 
 
 def _centroid_scores(scores: Tensor, soft: Tensor) -> Tensor:
@@ -188,6 +194,28 @@ def refine(views: Views, fusion: Fusion, unlabelled: Rows) -> Fusion:
         by_column * fusion.transferred,
         direct.addcmul_(by_column, fusion.direct),
         biases.addcmul_(shares, fusion.biases),
+    )
+
+
+def checked(first: Fusion, refined: Fusion, views: tuple[Tensor, Rows], labels: Tensor) -> Fusion:
+    """The refined classifiers; or the first ones, as far as those get more of the labels right.
+
+    A pool that lacks some classes, or is of another kind than the labelled instances, shows so.
+
+    Args:
+        first, refined: Before and after `refine`.
+        views: Of each task's p labelled instances.
+        labels: (tasks, episodes, p), -1 outside the episode.
+    """
+    before, after = ((each.scores(*views).argmax(3) == labels).sum(2) for each in (first, refined))
+    lost = (before - after - SPARED_LABELS) / (labels >= 0).sum(2).clamp_min(1)
+    doubt = _ramp(lost, LOST_SHARES).to(first.biases.dtype)[..., None]
+    monitor().measure("unlabelled_doubt", doubt.mean((1, 2)))
+    by_column = doubt.expand_as(first.biases).flatten(1)[:, None]
+    return Fusion(
+        refined.transferred.lerp(first.transferred, by_column),
+        refined.direct.lerp(first.direct, by_column),
+        refined.biases.lerp(first.biases, doubt),
     )
 
 

@@ -174,3 +174,24 @@ def test_on_real_data_it_helps_or_holds_level_also_with_unequal_classes(data, le
     assert gains(problem, labels)[0] > least
     kept = ((labels % 2 == 0) | (torch.arange(len(labels)) % 7 == 0)).nonzero()[:, 0]
     assert gains(replace(problem, target=take(problem.target, kept)), labels[kept]).min() > -2
+
+
+def test_a_pool_that_lacks_classes_does_not_override_the_labels():
+    (x, y), (new, answers) = clusters([20] * 4, seed=3), clusters([100] * 4)
+    pool = clusters([150, 150], seed=1)[0]
+    plain, refined = (
+        htl.Propagation(unlabelled=u).fit(x, y).score(new, answers) for u in (None, pool)
+    )
+    assert refined > plain - 0.05
+
+
+def test_a_fit_on_the_tested_instances_gives_what_a_transductive_run_reports(news):
+    problem, labels = news
+    first = torch.stack([(labels == each).byte().argmax() for each in labels.unique()])
+    rest = torch.tensor([row for row in range(len(labels)) if row not in first])
+    protocol = Protocol(splits=[first.tolist()], transductive=True)
+    reported = evaluate(Propagation(), problem, labels, protocol).accuracy
+    new = take(problem.target, rest)
+    estimator = htl.Propagation(unlabelled=new, scaling="unit")
+    delivered = estimator.fit(take(problem.target, first), labels[first]).score(new, labels[rest])
+    assert delivered == pytest.approx(reported, abs=0.01)
