@@ -334,13 +334,13 @@ def _check_language(records: Records[str]) -> None:
     The two languages were then probably exchanged, or a corpus was given as unlabelled instances.
     At most 200 texts of each role are examined.
     """
-    language = records.source_language
+    language, own = records.source_language, Analyzer(str(records.target_language))
     for texts, cause in [
         (records.target, f"the target reads as {language}; correct data.target_language"),
         (records.unlabelled, f"the unlabelled texts read as {language}; give the target's kind"),
     ]:
         sample = texts[:: 1 + len(texts) // 200]
-        target_hits = Analyzer(str(records.target_language)).stop_word_count(sample)
+        target_hits = own.stop_word_count(sample)
         source_hits = Analyzer(str(language)).stop_word_count(sample)
-        if target_hits and source_hits > 5 * target_hits + 50:
+        if own.stop_words and source_hits > 5 * target_hits + 50:
             raise InputError(cause)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from htl import CMF, InputError
@@ -124,6 +125,7 @@ def test_the_estimator_matches_features_by_name():
 def test_without_features_the_estimator_completes_rows_under_its_fitted_loss():
     cmf = CMF(rank=9, penalty=0.01, column_bias=True).fit(TAGS)
     assert cmf.predict(TAGS[:5]) == pytest.approx(TAGS[:5].numpy(), abs=0.02)
+    assert cmf.predict(csr_array(TAGS.numpy())) == pytest.approx(cmf.predict(TAGS), abs=1e-3)
     learned = CMF(rank=2, loss=InfoNCE(learn_temperature=True), max_iterations=3).fit(TAGS)
     assert learned.loss_.log_temperature != learned.loss.log_temperature == 0
     assert learned.predict(TAGS).shape == TAGS.shape

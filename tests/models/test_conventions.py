@@ -16,7 +16,7 @@ from torch import nn
 
 import htl
 from htl import InputError
-from htl.factorization import L1, ConjugateGradient, Huber, Poisson
+from htl.factorization import L1, Automatic, Huber, Poisson
 from htl.models.estimators import Estimator
 from htl.translation import KL
 
@@ -24,6 +24,10 @@ CLASSIFIERS = "Orig PCA Tag SearchImage CCA APLSA TLRisk HTLIC TLRiskPlus HTLICP
 EXCEPTIONS = {
     "check_dtype_object": "It wants a TypeError for a dict in X; all bad input is an InputError.",
 }
+CMF_EXCEPTIONS = dict.fromkeys(
+    ["check_estimator_sparse_array", "check_estimator_sparse_matrix"],
+    "They want one prediction for each row, where CMF predicts the whole row.",
+)
 KERNEL_EXCEPTIONS = {
     "check_methods_subset_invariance": "It allows 1e-7, and a float32 kernel rounds by up to 1e-4.",
 }
@@ -62,6 +66,7 @@ def test_scikit_learns_checks(name):
     results = estimator_checks.check_estimator(checked(name), on_skip=None, on_fail=None)
     failed = {r["check_name"]: str(r["exception"]) for r in results if r["status"] == "failed"}
     excepted = EXCEPTIONS | (KERNEL_EXCEPTIONS if name.endswith("Plus") else {})
+    excepted |= CMF_EXCEPTIONS if name == "CMF" else {}
     assert {check: error for check, error in failed.items() if check not in excepted} == {}
     assert failed["check_dtype_object"] == "X is not a matrix of numbers"  # its last step
     assert sum(result["status"] == "passed" for result in results) > 40
@@ -204,7 +209,7 @@ def test_a_nested_change_replaces_the_object():
     assert (loss.delta, factors["V"]["regularizer"].weight) == (0.5, 0.1)
     assert (changed.loss.delta, changed.factors["V"]["regularizer"].weight) == (2, 3)
     assert changed.relations == {"F": {"zeros": 0}}
-    assert changed.solver == ConjugateGradient(max_steps=4)
+    assert changed.solver == Automatic(max_steps=4)
     assert not [key for key in changed.get_params() if key.startswith("corpus__")]
     twin = clone(changed)
     twin.loss.delta = 9

@@ -82,24 +82,20 @@ class FusedMethod(Method[Views]):
         return 2 * super().footprint(problem, instances, ways) + kernels
 
     def regression(self, problem: Problem) -> BridgeRegression:
-        """Kernel ridge regression from the whole bridge's target side, shared by all batches."""
-        settings = self.kernel_width * self.uses("kernel"), self.seed
-        return problem.derived(
-            ("regression", settings),
-            lambda: BridgeRegression(problem.scaled_bridge(problem.whole_bridge()), *settings),
-        )
+        """Kernel ridge regression from the whole bridge's target side."""
+        instances = problem.scaled_bridge(problem.whole_bridge())
+        return BridgeRegression(instances, self.kernel_width * self.uses("kernel"), self.seed)
 
-    def views(self, problem: Problem, rows: Tensor, transferred: Readout) -> Views:
-        """The transferred view, with the direct view whitened on these bridge rows if possible."""
+    def direct_view(self, problem: Problem) -> Readout | None:
+        """The whitening of instances on the bridge, where that is possible."""
 
         def whiten() -> Readout | None:
             is_narrow = problem.target.shape[1] <= MOST_WHITENED_FEATURES
             if is_narrow and holds_target_instances(problem.need_bridge().kind):
-                return whitening(dense(problem.scaled_bridge(rows)))
+                return whitening(dense(problem.scaled_bridge(problem.whole_bridge())))
             return None
 
-        direct = problem.derived("whitening", whiten) if self.uses("whitening") else None
-        return Views(problem.scaling, transferred, direct)
+        return problem.derived("whitening", whiten) if self.uses("whitening") else None
 
     def fit(self, state: Views, labelled: Labelled) -> Predictor:
         hypotheses = list(self.hypotheses)

@@ -100,6 +100,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         return super().footprint(problem, instances, ways) + bridge
 
     def prepare(self, problem: Problem, tasks: Tensor) -> Views:
+        self.direct_view(problem)  # before the fit, which lowers the peak of memory
         fit = shared_fit(self, problem, partial(self._fit, problem, tasks))
         monitor().measure("bridge_trust", fit.trust.expand(len(tasks)))
         monitor().measure("penalty", fit.trust.new_full((len(tasks),), fit.penalty))
@@ -115,12 +116,9 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         """Factorize the whole bridge. A watcher is shown the views of these tasks."""
         if not holds_target_instances(problem.need_bridge().kind):
             raise InputError("htlic_plus needs a bridge of target instances, and not a dictionary")
-        regression, rows = self.regression(problem), problem.whole_bridge()
-        if is_signed := not self.changed_objective()[0][0].is_nonnegative:
-            phi, features = regression.components(KERNEL_COMPONENTS)
-        else:
-            phi = regression.similarities(KERNEL_COMPONENTS)
-            features = phi(problem.scaled_bridge(rows))
+        is_signed, rows = not self.changed_objective()[0][0].is_nonnegative, problem.whole_bridge()
+        key = "row features", is_signed, self.uses("kernel"), self.seed
+        phi, features = problem.derived(key, partial(self._row_features, problem, is_signed))
         tags, weigh = take(problem.need_bridge().tags, rows), partial(self._weighted, problem)
         folds = splits(features, tags, self.seed, centre=is_signed)
         build = partial(self._trial_module, problem)
@@ -138,6 +136,13 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
                 "as later ones ranked hidden rows worse. With method.penalty given, it goes on."
             )
         return fit
+
+    def _row_features(self, problem: Problem, is_signed: bool) -> tuple[Readout, Tensor]:
+        """phi, and its values on the bridge: kernel components, or else similarities."""
+        if is_signed:
+            return self.regression(problem).components(KERNEL_COMPONENTS)
+        phi = self.regression(problem).similarities(KERNEL_COMPONENTS)
+        return phi, phi(problem.scaled_bridge(problem.whole_bridge()))
 
     def _module(
         self, problem: Problem, features: Tensor, tags: Matrix, objective: Objective
@@ -159,9 +164,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
     def _weighted(self, problem: Problem, tags: Matrix) -> Matrix:
         """Rows of tags (l, h), weighted by their idf in the corpus, at unit norm."""
         if self.uses("document_idf") and problem.corpus is not None:
-            corpus = problem.corpus
-            present = corpus if isinstance(corpus, Gram) else entrywise(corpus, torch.sign)
-            frequencies = squared_column_norms(present)
+            frequencies = _frequencies(problem.corpus)
             # Add-one smoothing, so that a tag in no document and one in all have a positive weight.
             idf = ((2 + problem.corpus.shape[0]) / (1 + frequencies)).log().clamp_min(0)
             tags = scale_columns(tags, idf)
@@ -193,7 +196,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
             gains, norm = (variances * reciprocal(reference)).clamp_max(1), norm * fit.trust
         gains = norm * gains * reciprocal((gains.square() * variances).sum(1, True)).sqrt()
         transferred = fit.phi.then(u.new_zeros(1), u).then(centre, stretch @ axes * gains[:, None])
-        return self.views(problem, whole, transferred)
+        return Views(problem.scaling, transferred, self.direct_view(problem))
 
 
 def _all_rows(matrix: Matrix) -> Tensor:
@@ -214,12 +217,21 @@ def _in_units_of(g: Relation, other: Relation, like: Tensor) -> Relation:
 
 def _commonness(tags: Matrix) -> Tensor:
     """(h, 1): the weight of each tag's penalty, in proportion to its rows if it is common."""
-    shares = squared_column_norms(entrywise(tags, torch.sign)) / tags.shape[0]
+    shares = _frequencies(tags) / tags.shape[0]
     shares = shares.clamp_min(COMMON_TAG_SHARE)
     return (shares / shares.min())[:, None]
 
 
 def _damped(corpus: Corpus) -> Corpus:
     """With the columns of common words scaled down, so that they do not dominate V."""
-    shares = MOST_DOCUMENTS * reciprocal(squared_column_norms(corpus))
-    return with_scaled_columns(corpus, shares.clamp_max(1).sqrt())
+    shares = _frequencies(corpus).clamp_max(MOST_DOCUMENTS) * reciprocal(
+        squared_column_norms(corpus)
+    )
+    return with_scaled_columns(corpus, shares.sqrt())
+
+
+def _frequencies(corpus: Corpus) -> Tensor:
+    """(h,): the number of rows that hold each tag."""
+    return squared_column_norms(
+        corpus if isinstance(corpus, Gram) else entrywise(corpus, torch.sign)
+    )

@@ -29,7 +29,7 @@ from htl.translation.selection import one_hot
 
 SHARPNESS = 2.0
 """The inverse temperature of a bridge row's soft label, so that no one row's score dominates."""
-SOURCE_SPREAD = 0.4
+SOURCE_SPREAD = 0.6
 """Translated weights get the norm at which the source's own would give its documents scores of this
 size. That brings them near the labels' scale, also where classes differ in few words."""
 PRIOR_WEIGHTS = (0.3, 0.6, 0.9)
@@ -80,7 +80,7 @@ class TLRiskPlus(FusedMethod):
             transferred = self._through_instances(problem, source, rows, tasks)
         else:
             transferred = self._through_words(problem, source, rows, tasks)
-        return self.views(problem, rows, transferred)
+        return Views(problem.scaling, transferred, self.direct_view(problem))
 
     def _trust(self, predicted: Tensor, actual: Tensor, tasks: Tensor) -> Tensor:
         """Report the bridge's `trust`, and return it; or 1 without ``calibration``."""
@@ -117,7 +117,8 @@ class TLRiskPlus(FusedMethod):
         labels = labels / labels.square().mean().sqrt()
         if self.uses("sharpening"):
             labels = (SHARPNESS * labels).softmax(1)
-        regression = self.regression(problem)
+        key = "regression", self.uses("kernel"), self.seed
+        regression = problem.derived(key, lambda: self.regression(problem))
         readout, (held_out,) = regression.fit(labels[None], regression.choose_ridge(labels))
         bridge_trust = self._trust(held_out, labels, tasks)
 
