@@ -11,7 +11,7 @@ from torch import Tensor
 from htl.problem import Problem
 from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError
-from htl.sparse import scale_columns, take
+from htl.sparse import scale_columns
 from htl.sparse.gram import Corpus, with_columns_in_order
 
 
@@ -59,9 +59,7 @@ def shuffle_tags(problem: Problem, seed: int = 0) -> Problem:
     if (bridge := problem.bridge) is None:
         return problem
     order = _permutation(bridge.source.shape[0], seed, problem)
-    matches = None if bridge.matches is None else bridge.matches[:, order]
-    shuffled = replace(bridge, source=take(bridge.source, order), matches=matches)
-    return replace(problem, bridge=shuffled)
+    return replace(problem, bridge=replace(bridge.of_rows(order), target=bridge.target))
 
 
 def shuffle_documents(problem: Problem, seed: int = 0) -> Problem:
@@ -130,5 +128,7 @@ def drop_class_keywords(problem: Problem, seed: int = 0) -> Problem:
         return problem
     if bridge.keywords is None:
         raise InputError("control=drop_class_keywords needs a bridge with keywords")
+    if bridge.embeddings is not None and bridge.embeds_keywords:
+        raise InputError("the embeddings hold the keywords; use TextEncoder(skip_keywords=True)")
     source = scale_columns(bridge.source, (~bridge.keywords).to(bridge.source.dtype))
     return replace(problem, bridge=replace(bridge, source=source))

@@ -4,12 +4,20 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, Generic, get_args
 
 from htl.data.duplicates import identities
 from htl.data.files import reading, visible_entries
-from htl.data.records import Instance, Records, clean_label, keep_distinct, keep_unlabelled
+from htl.data.records import (
+    Instance,
+    Records,
+    clean_label,
+    keep_distinct,
+    keep_unlabelled,
+    refuse_lookalikes,
+)
 from htl.data.tables import Table
 from htl.problem import BridgeKind, holds_target_instances
 from htl.runtime.cache import Cache
@@ -39,15 +47,17 @@ class DataSet(ABC, Generic[Instance]):
 
     Args:
         root: The folder.
-        target: The labelled target instances.
+        target: The labelled target instances. Without any, a model learns from the other roles.
         test: A fixed test set in the target's form. All of the target is then the training set.
         bridge: The bridge rows.
-        source: The source documents, a table of ``label,text``.
+        source: The source documents, a table of ``label,text``. Without one, each class's name and
+            keywords are its documents.
         corpus: The unlabelled documents, a table of ``text``.
         unlabelled: Further target instances, which are optional. Any labels in it are not read.
         keywords: A table of ``label,keywords``. By default a class's keyword is its name.
         corpora: Further corpora by name.
-        classes: The classes to read. None reads all.
+        classes: The classes to read. None reads all: those of the target, or else of the test set,
+            the source or the keywords.
         bridge_kind: What the two sides of a bridge row are; see `Bridge`.
         source_language: A language, or ``none`` for no stemming and no stop words.
         encoding: The encoding of the text files.
@@ -123,8 +133,8 @@ class DataSet(ABC, Generic[Instance]):
         """Read the target and the given roles.
 
         Args:
-            roles: Any of `ROLES`. Their files must exist, except that of ``unlabelled``. By
-                default, the roles that are there.
+            roles: Any of `ROLES`. Their files must exist, except those of ``source`` and
+                ``unlabelled``. By default, the roles that are there.
 
         Returns:
             The records, without duplicate instances, and without any bridge row or unlabelled
@@ -174,6 +184,18 @@ class DataSet(ABC, Generic[Instance]):
         """Whether the role's file exists."""
         return (path := self._path(role)) is not None and path.exists()
 
+    def _is_left_out(self, role: str) -> bool:
+        """Whether the role has no file. One whose name looks like a slip is an error."""
+        if self.has(role):
+            return False
+        entries = visible_entries(Path(str(self.root)).expanduser()) if self.root else []
+        given = {self._path(each) for each in FILES} | {Path(str(self.test))}
+        stems = {p.name.lower().partition(".")[0]: p for p in entries if p not in given}
+        if near := get_close_matches(role, stems) or [stem for stem in stems if role in stem]:
+            cause = f"{self.root} has no {role}, but has {stems[near[0]].name}"
+            raise InputError(f"{cause}; set data.{role} to that, or move it away")
+        return True
+
     def _existing_path(self, role: str) -> Path:
         """The role's path, or an `InputError` if there is no such file."""
         if (path := self._path(role)) is None:
@@ -193,26 +215,43 @@ class DataSet(ABC, Generic[Instance]):
 
     def _labelled_rows(self) -> tuple[list[tuple[Instance, str, str]], int | None]:
         """The rows of the target and then of any test set; and with one, how many precede it."""
-        rows = self._read_target(table := self._table("target"))
+        is_untrained = self._is_left_out("target")
+        if is_untrained and self.test is None:
+            return [], 0
+        rows = self._read_target(table := self._table("test" if is_untrained else "target"))
         present = {label for _, label, _ in rows}
         if absent := [label for label in self.classes or () if label not in present]:
             raise InputError(f"data.classes names {listing(absent)}, which {table.path} lacks")
         if not present:
             raise InputError(f"{table.path} holds no class; add a folder for each class")
-        if self.test is None:
-            return rows, None
+        if is_untrained or self.test is None:
+            return rows, 0 if is_untrained else None
         return rows + self._read_target(self._table("test")), len(rows)
 
     def _target_records(self) -> Records[Instance]:
         """Records that hold only the target, followed by the test set if there is one."""
         rows, split = self._labelled_rows()
+        kind, language = self.bridge_kind, self.source_language
+        if not rows:
+            return Records(self._named_classes(), [], [], [], kind, language, training=0)
         instances, labels, all_names = zip(*rows, strict=True)
         kept, classes, indices, training = keep_distinct(
             identities(instances, self.cache), labels, split
         )
         target, names = [instances[i] for i in kept], [all_names[i] for i in kept]
-        kind, language = self.bridge_kind, self.source_language
         return Records(classes, target, indices, names, kind, language, training=training)
+
+    def _named_classes(self) -> tuple[str, ...]:
+        """The classes, where there is no target instance to give them."""
+        for role in ("source", "keywords") if self.classes is None else ():
+            if self.has(role):
+                table = self._table(role)
+                labels = [clean_label(label) for _, (label,) in table.rows("label")]
+                refuse_lookalikes(labels, table.path)
+                return tuple(sorted(set(labels)))
+        if self.classes is None:
+            self._existing_path("target")
+        return tuple(sorted(set(self.classes or ())))
 
     def _add_bridge(self, records: Records[Instance]) -> None:
         """Read the bridge into the records, without the rows that would leak a target instance."""
@@ -259,9 +298,17 @@ class DataSet(ABC, Generic[Instance]):
                 keywords[index] += re.findall(r"[^\s,;|]+", text)
         return [given or [label] for given, label in zip(keywords, classes, strict=True)]
 
+    def _names(self, classes: Sequence[str]) -> list[tuple[int, str]]:
+        """Each class's name and keywords as source documents, with its index."""
+        monitor().note("There is no source file, so the classes' names and keywords are the source.")
+        groups = zip(classes, self._read_keywords(classes), strict=True)
+        names = ([name.replace("_", " ") for name in (label, *words)] for label, words in groups)
+        return [(index, name) for index, group in enumerate(names) for name in dict.fromkeys(group)]
+
     def _add_source(self, records: Records[Instance]) -> None:
         """Read the source documents into the records. Each class needs at least one."""
-        for index, text in self._texts("source", "text", records.classes):
+        named = self._names(records.classes) if self._is_left_out("source") else None
+        for index, text in named or self._texts("source", "text", records.classes):
             records.source_labels.append(index)
             records.source.append(text)
         present = set(records.source_labels)

@@ -109,7 +109,4 @@ def _draw(count: int, what: str, share: float, seed: int, device: torch.device) 
 
 def _bridge_rows(bridge: Bridge, kept: Tensor) -> Bridge:
     """The bridge with only the rows of a mask (l,)."""
-    rows = kept.nonzero()[:, 0]
-    target, source = take(bridge.target, rows), take(bridge.source, rows)
-    matches = None if bridge.matches is None else bridge.matches[:, rows]
-    return replace(bridge, target=target, source=source, matches=matches)
+    return bridge.of_rows(kept.nonzero()[:, 0])

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from importlib.util import find_spec
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import ClassVar, Literal, get_args
@@ -15,6 +14,7 @@ from torch import Tensor
 from htl.data.files import file_digest
 from htl.data.images import MAX_ASPECT, PhotoList, load_images, middle, square
 from htl.features.networks import Framing, Inputs, Network, Pooling, from_timm, from_transformers
+from htl.features.pretrained import NetworkFiles, first_line, need_library
 from htl.problem import Scaling
 from htl.runtime.cache import Cache, code_version
 from htl.runtime.devices import reproducible, spans
@@ -24,25 +24,7 @@ from htl.runtime.monitor import monitor
 from htl.runtime.own_code import class_digests
 
 Library = Literal["timm", "transformers"]
-_MODEL_FILES = ("*.json", "*.safetensors")
-"""The files that make up a network. Neither kind can hold code."""
-
-
-def is_model_file(path: Path) -> bool:
-    """Whether the path is named like a network's configuration or weights."""
-    return any(map(path.match, _MODEL_FILES))
-
-
-@cache
-def _download(name: str) -> Path:
-    """The local folder of a model on the Hugging Face hub, downloaded if necessary."""
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=list(_MODEL_FILES)))
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"features.model={name} is no folder or hub model: {cause}") from error
+BACKBONE_FILES = NetworkFiles("features.model", ("*.json", "*.safetensors"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,36 +63,30 @@ class Backbone:
         check_choice("framing", self.framing, get_args(Framing))
         poolings = ["own"] if self.library == "timm" else get_args(Pooling)
         check_choice("pooling", self.pooling, poolings)
-        if find_spec(self.library) is None:
-            raise InputError(f'these features need {self.library}: pip install ".[pretrained]"')
+        need_library(self.library, "these features need")
 
     @cached_property
     def _folder(self) -> Path:
         """The folder of the model's files, downloaded if necessary."""
         name = str(self.model)
-        if (folder := Path(name).expanduser()).is_dir():
-            return folder
-        if "/" not in name and self.library == "timm":
+        if "/" not in name and self.library == "timm" and not Path(name).expanduser().is_dir():
             from timm.models import get_pretrained_cfg
 
             try:
                 name = getattr(get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
             except RuntimeError as error:
                 raise InputError(f"features.model={name}: {error}") from error
-        return _download(name)
+        return BACKBONE_FILES.folder(name)
 
     @property
-    def files(self) -> list[Path]:
-        """The files of the network's configuration and weights."""
-        files = sorted(filter(is_model_file, self._folder.iterdir()))
-        if not any(file.suffix == ".safetensors" for file in files):
-            raise InputError(f"features.model={self.model} holds no .safetensors file of weights")
-        return files
+    def files(self) -> dict[str, Path]:
+        """The files of the network's configuration and weights, by name."""
+        return BACKBONE_FILES.within(self._folder, self.model)
 
     @cached_property
     def fingerprint(self) -> list[str]:
         """A value that changes with the network's configuration and weights, as first read."""
-        return [file_digest(file) for file in self.files]
+        return [file_digest(file) for file in self.files.values()]
 
     @cached_property
     def _network(self) -> Network:
@@ -123,7 +99,7 @@ class Backbone:
                 else:
                     network = from_transformers(self._folder, self.framing, self.pooling)
         except Exception as error:  # the libraries and their readers each have their own kinds
-            cause = str(error).strip().partition("\n")[0][:200]
+            cause = first_line(error)
             message = f"{self.library} cannot load features.model={self.model}: {cause}"
             raise InputError(f"{message}; check features.model and features.library") from error
         if replace(self).fingerprint != fingerprint:

@@ -15,17 +15,19 @@ from htl.data.records import Matrices, Records
 from htl.features import featurizers
 from htl.features.backbones import Backbone
 from htl.features.documents import TextCounter, binary
-from htl.features.pooling import count_in_batches, pooled
+from htl.features.pretrained import packed
+from htl.features.sentences import MINILM, TextEncoder
+from htl.features.target_texts import TargetTexts
 from htl.features.visual_words import VisualWords
-from htl.features.vocabulary import TextFeaturizer, closed_vocabulary, open_vocabulary
 from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer, Counts
 from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
+from htl.problem.embeddings import with_embeddings
 from htl.runtime.cache import Cache
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, Sparse, row_peaks, row_sums, scale_rows, squared_norms, take
+from htl.sparse import Matrix, Sparse, as_sparse, row_peaks, row_sums, scale_rows, squared_norms, take
 
 
 def build_problem(
@@ -33,6 +35,7 @@ def build_problem(
     *,
     images: VisualWords | Backbone | None = None,
     text: TextFeatures | None = None,
+    text_encoder: TextEncoder | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
     summarise: bool = False,
@@ -48,6 +51,8 @@ def build_problem(
         records: What a data set's ``read`` returned.
         images: The features of photographs. By default `VisualWords`.
         text: The features of texts. By default tf-idf.
+        text_encoder: Embeds the source, a bridge of instances, and a target of texts, whose
+            embeddings follow their word weights.
         device: Where the matrices are computed and kept. ``auto`` prefers CUDA.
         cache: Keeps features between runs. By default it is the user's cache folder.
         summarise: Whether a large corpus may be replaced by its Gram matrix; see
@@ -68,9 +73,12 @@ def build_problem(
         >>> problem.target_words, labels.tolist()
         (['ball', 'netz', 'tor'], [0, 1, 1])
     """
-    tests_target = records.training is None
-    extraction = Extraction(records, images, text, device, cache, tests_target, transductive)
-    return extraction.problem(summarise)
+    if not records.target:
+        raise InputError("an evaluation needs instances to test; set data.target or data.test")
+    purpose = records.training is None, transductive
+    return Extraction(records, images, text, text_encoder, device, cache, *purpose).problem(
+        summarise
+    )
 
 
 def target_alone(records: Records[Any], transductive: bool = False) -> Records[Any] | None:
@@ -104,34 +112,43 @@ class Extraction:
         records: Records[Any],
         images: VisualWords | Backbone | None,
         text: TextFeatures | None,
+        text_encoder: TextEncoder | None,
         device: str | torch.device,
         cache: Cache | None,
         tests_target: bool = False,
         transductive: bool = False,
     ) -> None:
-        self.transductive = transductive
-        self.records, self.text = records, text or TextFeatures()
+        self.records, self.text, self.encoder = records, text or TextFeatures(), text_encoder
         self.images, self.tests_target = images or VisualWords(), tests_target
         self.device, self.cache = choose_device(device), cache or Cache()
         self._uses_bridge = bool(records.keywords)
         """False if the bridge was not read, or was read only to fit the codebook."""
+        self._texts: TargetTexts | None = None
+        if records.target_language is not None:
+            own, other = map(self._counter, (records.target_language, records.source_language))
+            self._texts = TargetTexts(records, self.text, own, other, tests_target, transductive)
 
     def problem(self, summarise: bool) -> tuple[Problem, Tensor]:
-        """The problem and the target's labels (n,), as `build_problem` returns them."""
-        records, labels = self.records, torch.tensor(self.records.labels, device=self.device)
+        """The problem and the target's labels (n,), as `build_problem` returns them.
+
+        Records without a target get one row of zeros in its place, with the label -1.
+        """
+        records, texts = self.records, self._texts
+        labels = torch.tensor(records.labels or [-1], device=self.device)
         if records.matrices is not None:
             return _from_matrices(records, records.matrices).to(self.device), labels
+        if self.encoder is not None:
+            _check_encoder(self.encoder, records)
         counter = self._counter(records.source_language)
-        is_text = records.target_language is not None
-        text_features = self._text_features() if is_text else None
-        target_words = self._text_featurizer.vocabulary if is_text else []
+        text_features = texts and texts.features()
+        target_words = texts.featurizer.vocabulary if texts else []
         bridge = tags = corpus = matches = keywords = source = None
         words: list[str] = []
         if self._uses_bridge:
             words, tags, matches, keywords = self._bridge_source(counter)
         if records.source:
             source = self._source(counter, words, target_words)
-            if matches is not None and not is_text:
+            if matches is not None and not texts and not self.encoder:
                 _check_reach(records, self.text, counter.count(records.source), words, matches)
         if self._uses_bridge and records.corpus is not None:
             corpus = counter.occurrences(records.corpus, words, summarise)
@@ -139,26 +156,64 @@ class Extraction:
         corpora = {name: counter.occurrences(tables[name], words, summarise) for name in tables}
         # Images are the slowest part. They come last, so that an error in a text shows at once.
         target, *bridge_target = text_features or self._image_features()
-        if empty := int((squared_norms(target) == 0).sum()):
-            monitor().note(f"{empty} target instances have no features.")
+        if not records.target:
+            target = torch.zeros(1, target.shape[1], device=self.device)
         if tags is not None:
             bridge = Bridge(bridge_target[0], tags, records.bridge_kind, matches, keywords)
-        scaling = "unit" if is_text else self.images.scaling
+        unlabelled, width = self._unlabelled_features(), target.shape[1]
+        if self.encoder is not None:
+            bridge = bridge and self._embedded_bridge(self.encoder, bridge)
+            source = source and replace(source, embeddings=self._embed(records.source))
+        if self.encoder is not None and texts:
+            split = records.training or 0
+            parts = records.target[:split], records.target[split:] or [""] * (not split)
+            target = with_embeddings(target, self._embed(*parts))
+            if unlabelled is not None:
+                unlabelled = with_embeddings(unlabelled, self._embed(records.unlabelled))
+        if records.target and (empty := int((squared_norms(target) == 0).sum())):
+            monitor().note(f"{empty} target instances have no features.")
         roles = target, bridge, source, corpus
-        rest = scaling, words, target_words, corpora
-        unlabelled = with_features(self._unlabelled_features())
-        return Problem(records.classes, *roles, *rest, unlabelled=unlabelled), labels
+        rest = "unit" if texts else self.images.scaling, words, target_words, corpora
+        unlabelled, embedded = with_features(unlabelled), target.shape[1] - width
+        problem = Problem(records.classes, *roles, *rest, unlabelled=unlabelled, embedded=embedded)
+        return problem, labels
 
     def featurizer(self, problem: Problem) -> featurizers.Featurizer:
         """The function that maps new instances to the problem's d target features."""
         if self.records.matrices is not None:
             return featurizers.GivenFeatures.of(problem)
-        if self.records.target_language is not None:
-            return self._text_featurizer
+        if self._texts and self.encoder:
+            return featurizers.EncoderFeaturizer(self._texts.featurizer, packed(self.encoder.files))
+        if self._texts:
+            return self._texts.featurizer
         if isinstance(self.images, Backbone):
             return featurizers.BackboneFeaturizer.of(self.images)
         codebook = self.images.cached_codebook(self._codebook_photos, self.cache, self.device)
         return featurizers.HistogramFeaturizer(self.images, codebook)
+
+    def _embed(self, *groups: Sequence[str]) -> Tensor:
+        """The embeddings of all the groups' texts. Each group is cached by itself."""
+        assert self.encoder is not None
+        return torch.cat([self.encoder.extract(g, self.cache, self.device) for g in groups if g])
+
+    def _embedded_bridge(self, encoder: TextEncoder, bridge: Bridge) -> Bridge:
+        """The bridge with its embeddings. Those of a dictionary's single words are left at 0."""
+        records, holds_instances = self.records, holds_target_instances(bridge.kind)
+        if self._texts:
+            embeddings = self._embed(records.bridge_target if holds_instances else [""])
+            if holds_instances:
+                target = with_embeddings(bridge.target, embeddings)
+            else:
+                (height, width), words = bridge.target.shape, as_sparse(bridge.target)
+                target = Sparse(*words.parts[:3], (height, width + embeddings.shape[1]))
+            bridge = replace(bridge, target=target)
+        if not holds_instances:
+            return bridge
+        texts = records.bridge_source
+        if encoder.skip_keywords:
+            texts = self._counter(records.source_language).without(texts, records.keywords)
+        embeddings = self._embed(texts)
+        return replace(bridge, embeddings=embeddings, embeds_keywords=not encoder.skip_keywords)
 
     def _counter(self, language: str | None) -> TextCounter:
         return TextCounter(Analyzer(str(language), self.text.stop_words), self.cache, self.device)
@@ -178,89 +233,16 @@ class Extraction:
             monitor().note(note)
             if self.tests_target:
                 monitor().read_unlabelled("the codebook")
-        groups = [target, bridge] if self._uses_bridge else [target]
+        groups = [target or bridge, bridge] if self._uses_bridge else [target]
         return self.images.extract(groups, self._codebook_photos, self.cache, self.device)
 
     def _unlabelled_features(self) -> Matrix | None:
         """The unlabelled instances (u, d), if any were read."""
         if not (instances := self.records.unlabelled):
             return None
-        if self.records.target_language is None:
-            photos = self._codebook_photos
-            return self.images.extract([instances], photos, self.cache, self.device)[0]
-        featurizer = self._text_featurizer
-        batches = (counts.reindex(featurizer.vocabulary) for counts in self._unlabelled_counts)
-        return Sparse.from_blocks([featurizer.weigh(batch) for batch in batches])
-
-    @cached_property
-    def _unlabelled_counts(self) -> list[Counts]:
-        """The word counts of the unlabelled texts, in batches that are cheap to weigh."""
-        counter = self._counter(self.records.target_language)
-        return count_in_batches(counter, self.records.unlabelled)
-
-    @cached_property
-    def _target_counts(self) -> Counts:
-        """The word counts of all the target's texts, with those of a fixed test set."""
-        return self._counter(self.records.target_language).count(self.records.target)
-
-    @cached_property
-    def _training_counts(self) -> Counts:
-        """The word counts of the target's texts, without those of a fixed test set."""
-        if self.records.training is None:
-            return self._target_counts
-        training_texts = self.records.target[: self.records.training]
-        return self._counter(self.records.target_language).count(training_texts)
-
-    @cached_property
-    def _bridge_counts(self) -> tuple[Counts, Counts]:
-        """The word counts of the bridge's target side and of its source side."""
-        records = self.records
-        target_side = self._counter(records.target_language).count(records.bridge_target)
-        return target_side, self._counter(records.source_language).count(records.bridge_source)
-
-    def _vocabulary(self) -> tuple[list[str], Tensor]:
-        """The target's d words and their idf (d,). Only if transductive is a test set read."""
-        records, min_count = self.records, self.text.min_count
-        if reads_test := self.tests_target or self.transductive:
-            has_idf = self.text.weighting == "tfidf"
-            monitor().read_unlabelled("the vocabulary and idf" if has_idf else "the vocabulary")
-        parts = [self._target_counts if reads_test else self._training_counts]
-        parts += self._unlabelled_counts if records.unlabelled else []
-        if self.tests_target:
-            return closed_vocabulary(pooled(parts), min_count)
-        if not self._uses_bridge:
-            return open_vocabulary(pooled(parts), min_count)
-        if holds_target_instances(records.bridge_kind):
-            return open_vocabulary(pooled([*parts, self._bridge_counts[0]]), min_count)
-        count = self._counter(records.source_language).count
-        source = count(records.source) if records.source else None
-        return open_vocabulary(pooled(parts), min_count, self._bridge_counts, source)
-
-    @cached_property
-    def _text_featurizer(self) -> TextFeaturizer:
-        analyzer = self._counter(self.records.target_language).analyzer
-        return TextFeaturizer(analyzer, self.text, *self._vocabulary())
-
-    def _text_features(self) -> Sequence[Matrix]:
-        """The target (n, d), followed by the bridge's target side (l, d) if it is used."""
-        records, count = self.records, self._counter(self.records.target_language).count
-        _check_language(records)
-        featurizer = self._text_featurizer
-        target = featurizer.weigh(self._target_counts.reindex(featurizer.vocabulary))
-        if not self._uses_bridge:
-            return [target]
-        target_side = self._bridge_counts[0]
-        checked = self._target_counts if records.training == 0 else self._training_counts
-        used = set(featurizer.vocabulary).intersection(checked.words)
-        sides = target_side, count(records.bridge_source)
-        in_target, in_source = (len(used.intersection(side.words)) for side in sides)
-        if in_source > 2 * max(in_target, 1) and records.source_language != records.target_language:
-            fix = "if its columns are reversed, set data.options.bridge.swap=true (or false)"
-            raise InputError(f"the target's words are mostly in the bridge's source column; {fix}")
-        if not in_target:
-            raise InputError("the target documents share no word with the bridge's target column")
-        weigh = featurizer.weigh if holds_target_instances(records.bridge_kind) else binary
-        return [target, weigh(target_side.reindex(featurizer.vocabulary))]
+        if self._texts:
+            return self._texts.unlabelled()
+        return self.images.extract([instances], self._codebook_photos, self.cache, self.device)[0]
 
     def _bridge_source(self, counter: TextCounter) -> tuple[list[str], Matrix, Tensor, Tensor]:
         """The h source words, and the `Bridge`'s ``source``, ``matches`` and ``keywords``."""
@@ -283,11 +265,13 @@ class Extraction:
         """The source documents over the h source words, and over any target words."""
         counts = counter.count(self.records.source)
         weighted = Counts(counts.words, self.text.weigh(counts.matrix))
-        documents = weighted.reindex(words)
+        documents = weighted.reindex(words or counts.words or [""])
         labels = torch.tensor(self.records.source_labels, device=self.device)
         bridged = set(labels[row_sums(documents) > 0].tolist())
-        if absent := listing(c for i, c in enumerate(self.records.classes) if i not in bridged):
-            raise InputError(f"the source documents of {absent} share no word with the bridge")
+        absent = listing(c for i, c in enumerate(self.records.classes) if i not in bridged)
+        if absent and self.encoder is None:
+            cause = f"the source documents of {absent} share no word with the bridge"
+            raise InputError(f"{cause}; give keywords or documents that do, or a text_encoder")
         unbridged = (row_sums(weighted.matrix) - row_sums(documents)).clamp_min(0)
         shared = weighted.reindex(target_words) if target_words else None
         return Source(documents, labels, unbridged, shared)
@@ -324,23 +308,13 @@ def _check_reach(
             raise InputError(
                 f"the bridge does not reach the class {label!r}: no row holds its keywords or its "
                 f"main source word {source.words[index]!r}; add such rows, give keywords in "
-                "keywords.csv, or leave the class out with data.classes"
+                "keywords.csv or a text_encoder, or leave the class out with data.classes"
             )
 
 
-def _check_language(records: Records[str]) -> None:
-    """Refuse texts with far more stop words of the source language than of the target's.
-
-    The two languages were then probably exchanged, or a corpus was given as unlabelled instances.
-    At most 200 texts of each role are examined.
-    """
-    language, own = records.source_language, Analyzer(str(records.target_language))
-    for texts, cause in [
-        (records.target, f"the target reads as {language}; correct data.target_language"),
-        (records.unlabelled, f"the unlabelled texts read as {language}; give the target's kind"),
-    ]:
-        sample = texts[:: 1 + len(texts) // 200]
-        target_hits = own.stop_word_count(sample)
-        source_hits = Analyzer(str(language)).stop_word_count(sample)
-        if own.stop_words and source_hits > 5 * target_hits + 50:
-            raise InputError(cause)
+def _check_encoder(encoder: TextEncoder, records: Records[Any]) -> None:
+    """Refuse the English encoder for another language, whose embeddings would mean nothing."""
+    languages = {records.source_language, records.target_language} - {"english", "none", None}
+    if encoder.model == MINILM and languages:
+        cause = f"text_encoder=minilm reads English, and not {min(map(str, languages))}"
+        raise InputError(f"{cause}; use text_encoder=multilingual")

@@ -1,5 +1,6 @@
 """Cached word counts for the roles that hold text."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, islice
@@ -19,6 +20,7 @@ from htl.sparse.gram import Corpus, Gram, joined
 
 _CHARACTERS_AT_ONCE = 2**24
 """The size of a batch of a corpus's documents. Each counts for 50 characters more than it has."""
+_TOKEN = re.compile(r"\w+")
 
 
 def binary(counts: Sparse) -> Sparse:
@@ -107,3 +109,11 @@ class TextCounter:
         hits = (overlap == row_sums(required)[:, None]) & (overlap > 0)
         by_class = hits.split([len(group) for group in keywords])
         return torch.stack([part.any(0) for part in by_class]), set(keyword_counts.words)
+
+    def without(self, texts: Sequence[str], keywords: Sequence[Sequence[str]]) -> list[str]:
+        """The texts without the words that have the stem of some class's keyword."""
+        stems = self.analyzer.count([keyword for group in keywords for keyword in group]).words
+        tokens = sorted({token for text in texts for token in _TOKEN.findall(text)})
+        hits = self.analyzer.count(tokens).reindex(stems).rows.tolist()
+        removed = {tokens[row] for row in hits}
+        return [_TOKEN.sub(lambda word: "" if word[0] in removed else word[0], t) for t in texts]

@@ -1,18 +1,21 @@
 """Featurizers, which a saved model calls to map n new instances to target features (n, d)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from htl.data.images import PhotoList
-from htl.features.backbones import Backbone, is_model_file
+from htl.features.backbones import BACKBONE_FILES, Backbone
+from htl.features.pretrained import packed
+from htl.features.sentences import ENCODER_FILES, TextEncoder
 from htl.features.visual_words import VisualWords
 from htl.features.vocabulary import TextFeaturizer
 from htl.problem import Problem
+from htl.problem.embeddings import with_embeddings
 from htl.runtime.errors import InputError
 from htl.sparse import Matrix, value_range
 
@@ -39,17 +42,30 @@ class BackboneFeaturizer:
     @classmethod
     def of(cls, backbone: Backbone) -> "BackboneFeaturizer":
         """A featurizer with a copy of the backbone's files."""
-        contents = {file.name: bytearray(file.read_bytes()) for file in backbone.files}
-        files = {name: torch.frombuffer(data, dtype=torch.uint8) for name, data in contents.items()}
-        return cls(backbone, files)
+        return cls(backbone, packed(backbone.files))
 
     def __call__(self, photos: PhotoList, device: torch.device) -> Matrix:
-        with TemporaryDirectory() as folder:
-            for name, content in self.files.items():
-                if Path(name).name != name or not is_model_file(Path(name)):
-                    raise InputError(f"the model's file {name!r} is no part of a network; refit it")
-                Path(folder, name).write_bytes(content.cpu().numpy().tobytes())
+        with BACKBONE_FILES.unpacked(self.files) as folder:
             return replace(self.backbone, model=folder).embed(photos, device)
+
+
+@dataclass
+class EncoderFeaturizer:
+    """Maps texts to word weights and embeddings. It holds the encoder, and needs no download."""
+
+    words: TextFeaturizer
+    files: dict[str, Tensor]
+    """The bytes of the encoder's configuration, tokenizer and weights, by file name."""
+
+    @cached_property
+    def _encoder(self) -> TextEncoder:
+        with ENCODER_FILES.unpacked(self.files) as folder:
+            encoder = TextEncoder(model=folder)
+            encoder.network.eval()  # loads it while its files are there
+        return encoder
+
+    def __call__(self, texts: Sequence[str], device: torch.device) -> Matrix:
+        return with_embeddings(self.words(texts, device), self._encoder.embed(texts, device))
 
 
 @dataclass
@@ -74,4 +90,5 @@ class GivenFeatures:
         return matrix.to(device)
 
 
-Featurizer = HistogramFeaturizer | BackboneFeaturizer | TextFeaturizer | GivenFeatures
+OfTexts = TextFeaturizer | EncoderFeaturizer
+Featurizer = HistogramFeaturizer | BackboneFeaturizer | OfTexts | GivenFeatures

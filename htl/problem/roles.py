@@ -63,6 +63,8 @@ class Bridge:
         kind: One of the four above.
         matches: (classes, l), true where a row holds one of a class's keywords.
         keywords: (h,), true for the source features that are part of a keyword.
+        embeddings: (l, e), the source side as a text encoder embeds it.
+        embeds_keywords: False if the keywords were removed from the texts before that.
 
     Example:
         >>> Bridge(target=torch.rand(1, 5), source=torch.tensor([[2.0, 0.0, 1.0]])).tags.tolist()
@@ -74,6 +76,8 @@ class Bridge:
     kind: BridgeKind = "tagged_targets"
     matches: Tensor | None = None
     keywords: Tensor | None = None
+    embeddings: Tensor | None = None
+    embeds_keywords: bool = True
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, get_args(BridgeKind))
@@ -84,6 +88,16 @@ class Bridge:
         """HTLIC's T, (l, h): binary tags; or where the source side is documents, their weights."""
         is_weighted = holds_source_instances(self.kind)
         return self.source if is_weighted else entrywise(self.source, torch.sign)
+
+    def of_rows(self, rows: Tensor) -> "Bridge":
+        """The bridge with only these rows (n,), in their order."""
+        return replace(
+            self,
+            target=take(self.target, rows),
+            source=take(self.source, rows),
+            matches=None if self.matches is None else self.matches[:, rows],
+            embeddings=None if self.embeddings is None else self.embeddings[rows],
+        )
 
 
 def holds_target_instances(kind: BridgeKind) -> bool:
@@ -103,6 +117,7 @@ class Source:
         labels: (n,), indices into `Problem.classes`.
         unbridged: (n,), each document's weight on words that the bridge lacks.
         shared: (n, d), the documents over the target's words, where both languages spell one alike.
+        embeddings: (n, e), the documents as a text encoder embeds them.
 
     Example:
         >>> Source(torch.rand(4, 30), labels=torch.tensor([0, 1, 0, 1])).documents.shape
@@ -113,6 +128,7 @@ class Source:
     labels: Tensor
     unbridged: Tensor | None = None
     shared: Matrix | None = None
+    embeddings: Tensor | None = None
 
     def __post_init__(self) -> None:
         shared = None if self.shared is None else as_matrix(self.shared)
@@ -138,6 +154,7 @@ class Problem:
         corpora: Further corpora by name.
         sample: Which of its bridge rows a task gets. Set it with `sampled`.
         unlabelled: (u, d), further instances in the target's space, which are never tested.
+        embedded: e, if the target's last e features are embeddings in the space of the source's.
 
     Example:
         >>> problem = Problem(("cat", "dog"), torch.rand(9, 5), corpus=torch.rand(20, 3))
@@ -156,6 +173,7 @@ class Problem:
     corpora: Mapping[str, Corpus] = field(default_factory=dict)
     sample: Sample = field(default_factory=Sample)
     unlabelled: Matrix | None = None
+    embedded: int = 0
 
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, get_args(Scaling))
@@ -179,10 +197,19 @@ class Problem:
         if self.source is not None:
             self._check("source.documents", self.source.documents, width=words)
             self.check_labels("source.labels", self.source.labels, self.source.documents.shape[0])
+        self._check_embeddings()
         if self.corpus is not None:
             self._check("corpus", self.corpus, width=words)
         for name, matrix in self.corpora.items():
             self._check(f"corpora.{name}", matrix, width=words)
+
+    def _check_embeddings(self) -> None:
+        width = self.embedded or None
+        if self.bridge is not None and (embeddings := self.bridge.embeddings) is not None:
+            self._check("bridge.embeddings", embeddings, self.bridge.target.shape[0], width)
+            width = embeddings.shape[1]
+        if self.source is not None and (embeddings := self.source.embeddings) is not None:
+            self._check("source.embeddings", embeddings, len(self.source.labels), width)
 
     def _check(
         self, name: str, matrix: Corpus, height: int | None = None, width: int | None = None
@@ -238,6 +265,8 @@ class Problem:
         """A problem with a random subset of the documents, the tags and each task's bridge rows."""
         if replace(sample, seed=0) == self.sample == Sample():
             return self
+        if sample.tags and self.bridge is not None and self.bridge.embeddings is not None:
+            raise InputError("sample.tags cannot take tags out of embeddings; use text_encoder=none")
         bridge = self.bridge and replace(self.bridge, source=sample.of_tags(self.bridge.source))
         return replace(self.with_corpora(sample.of_corpus), bridge=bridge, sample=sample)
 
