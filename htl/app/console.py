@@ -103,7 +103,7 @@ def accuracy_table(
     fitted_on_test: Sequence[str] = (),
     unlabelled: int = 0,
 ) -> str:
-    """Each method's accuracy in percent, and its gain over ``orig`` if that was evaluated too.
+    """Each method's measures in percent, and its gain over ``orig`` if that was evaluated too.
 
     Its head says whether the run was transductive, and how many ``unlabelled`` instances it had.
     A last line names what was fitted on test instances, as a model from ``htl-fit`` has none.
@@ -117,11 +117,17 @@ def accuracy_table(
     lines = [f"tasks: {tasks}   repeats: {repeats}   labels: {labels}   device: {device}"]
     transductive = "yes" if protocol.transductive else "no"
     lines.append(f"transductive: {transductive}   further unlabelled instances: {unlabelled:,}")
-    lines.append(f"{'method':<{width}}  accuracy    std   vs orig")
+    lines.append(f"{'method':<{width}}  accuracy    std   vs orig  balanced  macro F1")
     for name, result in evaluations.items():
-        lines.append(f"{name:<{width}}  {result.accuracy:8.1%}  {100 * result.accuracy_std:5.1f}")
+        gain = ""
         if name != "orig" and "orig" in evaluations:
-            lines[-1] += f"  {100 * (result.accuracy - evaluations['orig'].accuracy):+8.1f}"
+            gain = f"{100 * (result.accuracy - evaluations['orig'].accuracy):+.1f}"
+        accuracy = f"{result.accuracy:8.1%}  {100 * result.accuracy_std:5.1f}  {gain:>8}"
+        by_class = f"{result.balanced_accuracy:8.1%}  {result.macro_f1:8.1%}"
+        lines.append(f"{name:<{width}}  {accuracy}  {by_class}")
+    for name, result in evaluations.items():
+        if (error := result.calibration_error) is not None:
+            lines.append(f"The probabilities of {name} have the calibration error {error:.3f}.")
     if purposes := " and ".join(fitted_on_test):
         lines.append(f"Test instances were read, without their labels, to fit {purposes}.")
         fix = "protocol.transductive=false" if protocol.is_fixed else "data.test"

@@ -14,8 +14,8 @@ FORMAT_VERSION = 1
 """The version of the layout of ``results.json``."""
 RESULTS, EPISODES, QUERIES = "results.json", "episodes.csv", "ranking.csv"
 PREDICTIONS, TRACEBACK, CHECKPOINTS = "predictions.csv.gz", "traceback.txt", "checkpoints"
-_LEADING_KEYS = """status error method accuracy accuracy_std orig_accuracy ranking device
-seconds""".split()
+_LEADING_KEYS = """status error method accuracy accuracy_std orig_accuracy balanced_accuracy
+macro_f1 calibration_error ranking device seconds""".split()
 """The keys that come first in ``results.json``, where a reader sees them."""
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -35,7 +35,12 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
     """Write ``results.json``, with the format's version and the main results at the top."""
     leading = {key: results[key] for key in _LEADING_KEYS if key in results}
     ordered = {"format_version": FORMAT_VERSION, **leading, **results}
-    write_text(folder / RESULTS, json.dumps(ordered, indent=2, ensure_ascii=False) + "\n")
+    lines = []
+    for key, value in ordered.items():
+        indent = None if key == "confusion" else 2  # 1,000 classes would fill a million lines
+        text = json.dumps(value, indent=indent, ensure_ascii=False).replace("\n", "\n  ")
+        lines.append(f"  {json.dumps(key)}: {text}")
+    write_text(folder / RESULTS, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

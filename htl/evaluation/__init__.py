@@ -2,9 +2,10 @@
 
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.holdout import Holdout, hold_out
+from htl.evaluation.measures import Evaluation
 from htl.evaluation.ranking import Popularity, Queries, measure_ranking
 from htl.evaluation.retrieval import measure_retrieval
-from htl.evaluation.scoring import Evaluation, evaluate, predict
+from htl.evaluation.scoring import evaluate, predict
 
 __all__ = [
     "Episodes",

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,44 +11,17 @@ from torch import Tensor
 
 from htl.evaluation.episodes import Episodes, Protocol
 from htl.evaluation.holdout import hold_out
+from htl.evaluation.measures import Evaluation, Tally, accuracies, constant_share, summarise, tally
 from htl.evaluation.tasks import Task
 from htl.methods.base import Labelled, Method, RowPredictor, sharing_fits, unlabelled_rows, watcher
 from htl.problem import Problem
 from htl.runtime.devices import memory_budget, spans
-from htl.runtime.distributed import shared_rows
+from htl.runtime.distributed import from_each, own_part
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
 from htl.runtime.tuning import keep_temporaries
 from htl.sparse import pack
 from htl.sparse.rows import Rows
-
-
-@dataclass
-class Evaluation:
-    """A method's accuracy on every episode, as `evaluate` returns it.
-
-    Args:
-        tasks: Each task's class names.
-        accuracies: (tasks, repeats), from 0 to 1, in float64.
-
-    Example:
-        >>> result = Evaluation([("cat", "dog")], torch.tensor([[0.5, 1.0]]).double())
-        >>> result.accuracy, result.accuracy_std
-        (0.75, 0.25)
-    """
-
-    tasks: list[tuple[str, ...]]
-    accuracies: Tensor
-
-    @property
-    def accuracy(self) -> float:
-        """The mean over episodes."""
-        return float(self.accuracies.mean())
-
-    @property
-    def accuracy_std(self) -> float:
-        """The standard deviation over episodes. For an interval, see `htl.statistics.estimate`."""
-        return float(self.accuracies.std(correction=0))
 
 
 def check_has_labels(method: Method[Any], protocol: Protocol) -> None:
@@ -77,7 +50,7 @@ def evaluate(
         on_predictions: Called with each batch's episodes and predictions (tasks, repeats, m).
 
     Returns:
-        The tasks, and the accuracy of each episode on its unlabelled instances.
+        The tasks, and the measures of each episode on its unlabelled instances.
 
     Example:
         >>> from htl.methods import Orig
@@ -100,29 +73,30 @@ def evaluate(
     ways, repeats = len(tasks[0]), protocol.repeats
     instances = sum(sorted(sizes)[-ways:])
 
-    def batch_accuracies(batch: Sequence[Task]) -> Tensor:
+    def batch_tally(batch: Sequence[Task]) -> Tally:
         episodes = protocol.draw(problem.classes, labels, torch.tensor(batch, device=device))
         if method.cross_validation:
-            predictions = _cross_validate(method, problem, episodes, protocol)
+            predictions, probabilities = _cross_validate(method, problem, episodes, protocol), None
         else:
             with _accuracy_curve(method, problem, episodes) if by_iteration else nullcontext():
-                predictions = predict(method, problem, episodes)
+                predictions, probabilities = _answers(method, problem, episodes)
+        predictions = predictions.expand_as(episodes.training)
         if on_predictions is not None:
-            on_predictions(episodes, predictions.expand_as(episodes.training))
-        monitor().measure("one_answer_share", _constant_share(episodes, predictions))
-        return _accuracies(episodes, predictions)
+            on_predictions(episodes, predictions)
+        monitor().measure("one_answer_share", constant_share(episodes, predictions))
+        return tally(episodes, predictions, probabilities, len(problem.classes))
 
-    def rank_accuracies(rank_tasks: Sequence[Task]) -> Tensor:
-        batches = []
+    def rank_tallies() -> list[Tally]:
+        rank_tasks, tallies = own_part(tasks), []
         with monitor().progress(f"{type(method).__name__} tasks", len(rank_tasks)) as advance:
             for span in task_batches(method, problem, len(rank_tasks), instances, ways, repeats):
-                batches.append(batch_accuracies(rank_tasks[span]))
-                advance(len(batches[-1]))
-        return torch.cat(batches)
+                tallies.append(batch_tally(rank_tasks[span]))
+                advance(span.stop - span.start)
+        return [each.cpu() for each in tallies]
 
-    names = [tuple(problem.classes[index] for index in task) for task in tasks]
     with sharing_fits():
-        return Evaluation(names, shared_rows(rank_accuracies, tasks, device))
+        tallies = [each for of_rank in from_each(rank_tallies) for each in of_rank]
+    return summarise(problem.classes, torch.tensor(tasks, device=device), tallies)
 
 
 def task_batches(
@@ -134,28 +108,14 @@ def task_batches(
     return spans(tasks, cost, memory_budget(problem.device))
 
 
-def _accuracies(episodes: Episodes, predictions: Tensor) -> Tensor:
-    """(tasks, repeats): the share of the tested instances that are predicted correctly."""
-    correct = (predictions == episodes.labels[:, None, :]) & episodes.testing
-    return correct.sum(-1).double() / episodes.testing.sum(-1)
-
-
-def _constant_share(episodes: Episodes, predictions: Tensor) -> Tensor:
-    """(tasks,): the share of episodes in which all tested instances are given the same class."""
-    predictions, tested = predictions.expand_as(episodes.training), episodes.testing
-    first = predictions.gather(2, tested.byte().argmax(2, keepdim=True))
-    same = (predictions == first) | ~tested
-    return same.all(-1).double().mean(1)
-
-
 @contextmanager
 def _accuracy_curve(method: Method[Any], problem: Problem, episodes: Episodes) -> Iterator[None]:
     """Send the monitor the test accuracy at each iteration. The method never sees it."""
     write = monitor().curves("accuracy")
 
     def watch(state: Any, step: int) -> None:
-        accuracies = _accuracies(episodes, _classify(method, state, problem, episodes))
-        write({"by_iteration": float(accuracies.mean())}, step)
+        predictions, _ = _classify(method, state, problem, episodes)
+        write({"by_iteration": float(accuracies(episodes, predictions).mean())}, step)
 
     token = watcher.set(watch)
     try:
@@ -174,7 +134,6 @@ def _episode_cost(problem: Problem, instances: int, ways: int) -> int:
     return 3 * _weight_vectors(ways) * (problem.target.shape[1] + instances)
 
 
-@torch.no_grad()
 def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor:
     """Train on each episode's labelled instances, and classify all instances of its task.
 
@@ -194,6 +153,14 @@ def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor
         >>> predict(Orig(), problem, episodes).shape
         torch.Size([1, 5, 40])
     """
+    return _answers(method, problem, episodes)[0]
+
+
+@torch.no_grad()
+def _answers(
+    method: Method[Any], problem: Problem, episodes: Episodes
+) -> tuple[Tensor, Tensor | None]:
+    """The classes of `predict`, and the probability of each if the method has one."""
     keep_temporaries()
     with monitor().stage("prepare"):
         state = method.prepare(problem, episodes.tasks)
@@ -201,19 +168,21 @@ def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor
 
 
 @torch.no_grad()
-def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episodes) -> Tensor:
-    """`predict` from a prepared state, in slices of repeats and instances that fit in memory."""
+def _classify(
+    method: Method[Any], state: Any, problem: Problem, episodes: Episodes
+) -> tuple[Tensor, Tensor | None]:
+    """`_answers` from a prepared state, in slices of repeats and instances that fit in memory."""
     (tasks, repeats, instances), ways = episodes.training.shape, episodes.tasks.shape[1]
     budget = memory_budget(problem.device)
     predictions = episodes.labels.new_empty(tasks, repeats, instances)
+    probabilities = None
     cost = tasks * _episode_cost(problem, instances, ways)
     # A classifier holds the float64 Gram matrix of all that a slice of repeats trains on.
     if (largest_pool := math.isqrt(budget // (2 * tasks))) < instances:
         cost = max(cost, budget * int(episodes.training.sum(2).max()) // max(1, largest_pool))
-    own = episodes.members if episodes.transductive else None
-    if own is None and repeats == 1 and problem.unlabelled is not None:  # as in `fit_model`
-        own = episodes.members.where(episodes.training[:, 0], -1)
-    unlabelled = unlabelled_rows(method, problem, own)
+    tested = episodes.members if episodes.transductive else None
+    single = episodes.members.where(episodes.training[:, 0], -1) if repeats == 1 else None
+    unlabelled = unlabelled_rows(method, problem, tested, single)
     for repeat_slice in _with_progress(list(spans(repeats, cost, budget))):
         with monitor().stage("fit"):
             labelled = replace(_labelled(problem, episodes, repeat_slice), unlabelled=unlabelled)
@@ -231,7 +200,11 @@ def _classify(method: Method[Any], state: Any, problem: Problem, episodes: Episo
                     cause = f"{type(method).__name__} gave scores that are not finite"
                     raise InputError(f"{cause}; check its settings and the scale of the features")
                 predictions[:, repeat_slice, row_slice] = scores.argmax(-1)
-    return predictions
+                if (by_class := predictor.probabilities(scores)) is not None:
+                    if probabilities is None:
+                        probabilities = by_class.new_empty(predictions.shape)
+                    probabilities[:, repeat_slice, row_slice] = by_class.amax(-1)
+    return predictions, probabilities
 
 
 def _with_progress(repeat_slices: list[slice]) -> Iterator[slice]:

@@ -75,6 +75,10 @@ class Predictor(ABC):
     def scores(self, instances: Matrix) -> Tensor:
         """From (tasks, m, d) to (tasks, episodes, m, ways). The first highest score wins."""
 
+    def probabilities(self, scores: Tensor) -> Tensor | None:
+        """From `scores` to the classes' probabilities, in the same shape and order; or None."""
+        return None
+
 
 class RowPredictor(Predictor):
     """A predictor that also takes `Rows`, and so treats an instance that tasks share only once."""
@@ -173,7 +177,7 @@ def shared_fit(method: Method[Any], problem: Problem, fit: Callable[[], Value]) 
 
 
 def unlabelled_rows(
-    method: Method[Any], problem: Problem, own: Tensor | None = None
+    method: Method[Any], problem: Problem, own: Tensor | None = None, labelled: Tensor | None = None
 ) -> Rows | None:
     """The instances (tasks or 1, m, d) that a method may learn from without labels, if any.
 
@@ -183,7 +187,11 @@ def unlabelled_rows(
         method: It gets none unless it has the role ``unlabelled``.
         problem: Gives its unlabelled instances to every task.
         own: (tasks, n), rows of the target to add, padded with -1.
+        labelled: Likewise, the training rows where a task has a single episode. They join the
+            problem's unlabelled instances, if it has any and ``own`` is not given.
     """
+    if own is None and problem.unlabelled is not None:
+        own = labelled
     parts = [problem.unlabelled, None if own is None else problem.target]
     if "unlabelled" not in method.roles or not (given := [x for x in parts if x is not None]):
         return None

@@ -46,8 +46,7 @@ def fit_one(method: Method[Any], problem: Problem, labels: Tensor, state: Any = 
         raise InputError("a classifier needs at least 2 classes")
     rows = (labels >= 0).nonzero().T
     training = Rows.of(problem.target, rows), labels[rows][None], len(problem.classes)
-    own = None if problem.unlabelled is None else rows
-    labelled = Labelled(*training, unlabelled_rows(method, problem, own))
+    labelled = Labelled(*training, unlabelled_rows(method, problem, labelled=rows))
     return method.fit(state or prepare_one(method, problem), labelled)
 
 

@@ -37,6 +37,20 @@ def test_a_run_prints_a_table_and_writes_results_episodes_and_curves(htl):
     assert objective[max(objective)] == pytest.approx(found["diagnostics"]["cmf_objective"])
 
 
+def test_a_run_of_all_classes_measures_each_class(htl):
+    outcome = htl("method=pca", "protocol.ways=all")
+    found, rows = results(), episodes()
+    added = ["balanced_accuracy", "macro_f1", "orig_balanced_accuracy", "orig_macro_f1"]
+    assert list(rows[0]) == ["task", "repeat", "accuracy", "orig_accuracy", *added]
+    for key in added:
+        assert found[key] == pytest.approx(sum(float(row[key]) for row in rows) / len(rows))
+        assert f"{found[key]:.1%}" in outcome.out
+    classes, counts = found["confusion"].values()
+    recalls = {name: counts[c][c] / sum(counts[c]) for c, name in enumerate(classes)}
+    assert found["recalls"] == pytest.approx(recalls)
+    assert found["calibration_error"] is None
+
+
 def test_one_sweep_crosses_methods_with_settings_that_only_some_take(htl):
     methods = "method=orig,pca,tag,search_image,lowerbound,htlic,tlrisk"
     assert htl(methods, "-m", "method.rank=2,5", "dissimilarity=kl", "solver=exact").code == 0

@@ -39,9 +39,9 @@ def test_batching_and_sparsity_change_no_result(method, ways, monkeypatch):
 
 def test_accuracy_counts_only_the_tested_instances(monkeypatch):
     def right_on_labelled(method, problem, episodes):
-        return torch.where(episodes.training, episodes.labels[:, None], 0)
+        return torch.where(episodes.training, episodes.labels[:, None], 0), None
 
-    monkeypatch.setattr(scoring, "predict", right_on_labelled)
+    monkeypatch.setattr(scoring, "_answers", right_on_labelled)
     result = evaluate(METHODS["orig"], *small_problem(), Protocol(shots=3, repeats=1))
     assert result.tasks[0] == ("a", "b")
     assert result.accuracies[0, 0] == 9 / 21
@@ -49,7 +49,7 @@ def test_accuracy_counts_only_the_tested_instances(monkeypatch):
 
 def test_one_answer_for_all_tested_instances_is_noticed(monkeypatch):
     monkeypatch.setattr(
-        scoring, "predict", lambda *a: torch.where(a[2].training, a[2].labels[:, None], 1)
+        scoring, "_answers", lambda *a: (torch.where(a[2].training, a[2].labels[:, None], 1), None)
     )
     listener, measures = Monitor(), {}
     listener.measure = measures.__setitem__

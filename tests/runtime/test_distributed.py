@@ -44,4 +44,5 @@ def test_two_ranks_equal_one_process(htl, toy_folder, corpus):
     htl(*settings, "device=cpu")
     (shared,), (alone,) = (Path(folder).glob("target=target-*") for folder in ("ranks", "sweep"))
     assert (shared / "episodes.csv").read_text() == (alone / "episodes.csv").read_text()
+    assert results(shared)["recalls"] == pytest.approx(results(alone)["recalls"])
     assert results(shared)["diagnostics"] == pytest.approx(results(alone)["diagnostics"], rel=1e-4)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +80,18 @@ def run_experiment(
     print("" if validation_accuracy is None else f"validation: {validation_accuracy:.1%}\n")
     if ranking is not None:
         print(console.ranking_table(name, ranking), end="\n\n")
+    counts = None if result.confusion is None else result.confusion.tolist()
     return {
         "accuracy": result.accuracy,
         "accuracy_std": result.accuracy_std,
         "orig_accuracy": baseline and baseline.accuracy,
+        "balanced_accuracy": result.balanced_accuracy,
+        "macro_f1": result.macro_f1,
+        "orig_balanced_accuracy": baseline and baseline.balanced_accuracy,
+        "orig_macro_f1": baseline and baseline.macro_f1,
+        "calibration_error": result.calibration_error,
+        "recalls": result.recalls,
+        "confusion": None if counts is None else {"classes": result.tasks[0], "counts": counts},
         "validation_accuracy": validation_accuracy,
         "ranking": ranking,
         "diagnostics": diagnostics,
@@ -127,13 +135,20 @@ def _baseline(
 
 def _write_episodes(folder: Path, result: Evaluation, baseline: Evaluation | None) -> None:
     """Write ``episodes.csv``, with a row for each task and repeat."""
-    orig = baseline.accuracies.tolist() if baseline else None
-    rows = (
-        (task_name(task), repeat, accuracy, orig[index][repeat] if orig else None)
-        for index, task in enumerate(result.tasks)
-        for repeat, accuracy in enumerate(result.accuracies[index].tolist())
-    )
-    write_text(folder / EPISODES, csv_text(("task", "repeat", "accuracy", "orig_accuracy"), rows))
+    columns = {
+        "accuracy": result.accuracies,
+        "orig_accuracy": baseline.accuracies if baseline else None,
+        "balanced_accuracy": result.balanced_accuracies,
+        "macro_f1": result.macro_f1s,
+        "orig_balanced_accuracy": baseline.balanced_accuracies if baseline else None,
+        "orig_macro_f1": baseline.macro_f1s if baseline else None,
+    }
+    episodes = list(product(map(task_name, result.tasks), range(result.accuracies.shape[1])))
+    cells = [
+        [None] * len(episodes) if c is None else c.flatten().tolist() for c in columns.values()
+    ]
+    rows = ((*episode, *values) for episode, *values in zip(episodes, *cells, strict=True))
+    write_text(folder / EPISODES, csv_text(("task", "repeat", *columns), rows))
 
 
 @contextmanager
