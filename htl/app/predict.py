@@ -15,12 +15,13 @@ _HEADER_START = b"input,label,score_"
 
 
 def _predictions(options: argparse.Namespace) -> str:
-    """CSV text with each input's name, label and scores. One without features has only a name."""
+    """CSV text with each input's name, label, scores and probability, as far as it has them."""
     with quick_imports():
         from htl.app.console import Console
         from htl.data.tables import Table
         from htl.models import load_model
         from htl.models.inputs import read_inputs
+        from htl.models.model import probabilities_of
 
     output = options.output and options.output.resolve()
     if output in [path.resolve() for path in [options.model, *options.paths]]:
@@ -37,10 +38,14 @@ def _predictions(options: argparse.Namespace) -> str:
     with Console().listening(), redirect_stdout(sys.stderr):
         for names, instances in batches:
             scores = model.scores(instances, names)
-            for name, label, row in zip(names, model.labels(scores), scores.tolist(), strict=True):
-                cells = [None if label is None else float(f"{score:.7g}") for score in row]
-                rows.append([name, label, *cells])
-    return csv_text(["input", "label", *(f"score_{label}" for label in model.classes)], rows)
+            by_class = probabilities_of(model.predictor, scores)
+            best = [None] * len(scores) if by_class is None else by_class.amax(1).tolist()
+            found = zip(names, model.labels(scores), scores.tolist(), best, strict=True)
+            for name, label, row, probability in found:
+                numbers = [None if label is None else number for number in (*row, probability)]
+                rows.append([name, label, *(x and float(f"{x:.7g}") for x in numbers)])
+    score_columns = [f"score_{label}" for label in model.classes]
+    return csv_text(["input", "label", *score_columns, "probability"], rows)
 
 
 def main() -> None:

@@ -72,6 +72,10 @@ def evaluate(
         raise InputError("cross-validation needs at least 2 instances of each class")
     ways, repeats = len(tasks[0]), protocol.repeats
     instances = sum(sorted(sizes)[-ways:])
+    labelled = (
+        instances if method.cross_validation else min(instances, _most_labelled(protocol, ways))
+    )
+    shape = instances, ways, max(repeats, method.cross_validation or 0), labelled
 
     def batch_tally(batch: Sequence[Task]) -> Tally:
         episodes = protocol.draw(problem.classes, labels, torch.tensor(batch, device=device))
@@ -89,7 +93,7 @@ def evaluate(
     def rank_tallies() -> list[Tally]:
         rank_tasks, tallies = own_part(tasks), []
         with monitor().progress(f"{type(method).__name__} tasks", len(rank_tasks)) as advance:
-            for span in task_batches(method, problem, len(rank_tasks), instances, ways, repeats):
+            for span in task_batches(method, problem, len(rank_tasks), *shape):
                 tallies.append(batch_tally(rank_tasks[span]))
                 advance(span.stop - span.start)
         return [each.cpu() for each in tallies]
@@ -99,11 +103,30 @@ def evaluate(
     return summarise(problem.classes, torch.tensor(tasks, device=device), tallies)
 
 
+def _most_labelled(protocol: Protocol, ways: int) -> int:
+    """An upper bound on the number of an episode's labelled instances."""
+    if protocol.splits is not None:
+        return max(map(len, protocol.splits))
+    if protocol.training is not None:
+        return protocol.training
+    return protocol.total_shots or ways * protocol.shots
+
+
 def task_batches(
-    method: Method[Any], problem: Problem, tasks: int, instances: int, ways: int, repeats: int
+    method: Method[Any],
+    problem: Problem,
+    tasks: int,
+    instances: int,
+    ways: int,
+    repeats: int,
+    labelled: int = 0,
 ) -> Iterator[slice]:
-    """Split the tasks, of at most ``instances`` instances each, into slices that fit in memory."""
-    cost = method.footprint(problem, instances, ways)
+    """Split the tasks into slices that fit in memory.
+
+    A task has at most so many ``instances``. A classifier holds the float64 Gram matrix of the
+    ``labelled`` ones of an episode, which no slicing of the repeats can make smaller.
+    """
+    cost = method.footprint(problem, instances, ways) + 2 * labelled**2
     cost += repeats * _episode_cost(problem, instances, ways)
     return spans(tasks, cost, memory_budget(problem.device))
 

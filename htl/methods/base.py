@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -101,6 +101,9 @@ class Method(ABC, Generic[State]):
         >>> method.fit(state, labelled).scores(problem.target[None]).argmax(-1).tolist()
         [[[0, 1]]]
     """
+
+    has_probabilities: ClassVar[bool] = False
+    """Whether its predictors have `Predictor.probabilities`, and its estimator `predict_proba`."""
 
     @property
     def roles(self) -> frozenset[str]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import Tensor
 
@@ -21,7 +22,7 @@ from htl.methods import Encoder, Method
 from htl.methods.plus.fusion import Views
 from htl.models.base import AuxiliaryDataEstimator
 from htl.models.columns import Columns
-from htl.models.model import fit_one, in_batches, prepare_one
+from htl.models.model import fit_one, in_batches, prepare_one, probabilities_of
 from htl.problem import Bridge, BridgeKind, Problem, Scaling, Source
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError, listing
@@ -167,6 +168,10 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         Without y, a method with a source can still classify, and the others can `transform`.
         """
         self.method_, self.device_ = self._method(), choose_device(self.device)
+        if self.unlabelled is not None and "unlabelled" not in self.method_.roles:
+            switched_off = " with these settings" if hasattr(self, "without") else ""
+            note = f"{type(self).__name__} does not read the parameter unlabelled{switched_off}."
+            warnings.warn(note, stacklevel=2)
         reads_bridge = X is None or "bridge" in self.method_.roles
         columns = Columns.of(
             X=X,
@@ -230,6 +235,15 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         """The classes (n,) of X (n, d). A row of zeros gets one too, and a warning names it."""
         indices = self._scores(X).argmax(1)
         return self.classes_[indices]
+
+    @available_if(lambda self: self.method_class.has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """The probabilities (n, classes) of X (n, d), if all classes are equally common."""
+        scores = torch.as_tensor(self._scores(X), device=self.device_)
+        assert self.predictor_ is not None
+        probabilities = probabilities_of(self.predictor_, scores)
+        assert probabilities is not None
+        return probabilities.cpu().numpy()
 
     def _encoded(self, rows: Matrix) -> Tensor:
         if isinstance(self.state_, Encoder):

@@ -70,6 +70,12 @@ def in_batches(function: Callable[[Matrix], Tensor], matrix: Matrix, outputs: in
     return result.reshape(len(rows), -1)
 
 
+def probabilities_of(predictor: Predictor, scores: Tensor) -> Tensor | None:
+    """`Predictor.probabilities` for a single episode's scores (n, classes)."""
+    probabilities = predictor.probabilities(scores[None, None])
+    return None if probabilities is None else probabilities[0, 0]
+
+
 def _are_flat(photos: PhotoList) -> list[bool]:
     """Whether each picture is of one shade. A network gives features even to those."""
     batches = ([photo.path for photo in photos[span]] for span in spans(len(photos), 1, 256))
@@ -145,6 +151,16 @@ class Model:
     def predict(self, instances: Any) -> list[str | None]:
         """Each instance's best class, or None if it has no features. Takes what `scores` takes."""
         return self.labels(self.scores(instances))
+
+    def predict_proba(self, instances: Any) -> Tensor:
+        """The classes' probabilities (n, classes), with NaN where `scores` has it.
+
+        Raises:
+            InputError: If the method has none, or the model is from a file of format 1.
+        """
+        if (probabilities := probabilities_of(self.predictor, self.scores(instances))) is None:
+            raise InputError("this model has no probabilities; fit one with a _plus method")
+        return probabilities
 
     def save(self, path: Path | str) -> None:
         """Write one file for `load_model`. Raises `InputError` if it would hold your own class."""

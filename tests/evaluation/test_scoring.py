@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from htl import Protocol, evaluate
+from htl import Problem, Protocol, evaluate
 from htl.evaluation import predict, scoring
-from htl.methods import Orig
+from htl.methods import Lowerbound, Orig
 from htl.methods.base import shared_fit, sharing_fits
 from htl.runtime.monitor import Monitor
 
-from helpers import METHODS, small_problem
+from helpers import METHODS, counts, small_problem
 
 EVERY_METHOD = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 
@@ -65,6 +65,22 @@ def test_a_large_pool_is_cut_by_repeats(monkeypatch):
     method.fit = lambda s, labelled: pools.append(labelled.rows.height) or Orig().fit(s, labelled)
     evaluate(method, *small_problem(), Protocol(ways="all", shots=3, repeats=20))
     assert 12 < max(pools) <= 30
+
+
+@pytest.mark.parametrize(
+    ("method", "protocol"),
+    [(Lowerbound(), Protocol(repeats=1)), (Orig(), Protocol(training=380, ways=2))],
+)
+def test_the_gram_matrices_of_many_labels_stay_within_the_budget(method, protocol, monkeypatch):
+    def fit(state, labelled):
+        floats.append(2 * len(labelled.labels) * labelled.rows.height**2)
+        return Orig().fit(state, labelled)
+
+    floats, method.fit, budget = [], fit, 100_000
+    monkeypatch.setattr(scoring, "memory_budget", lambda device: budget)
+    problem = Problem(tuple("abcde"), counts(400, 6, density=1))
+    evaluate(method, problem, torch.arange(400) % 5, protocol)
+    assert max(floats) <= budget
 
 
 def test_a_fit_is_shared_by_batches_and_by_nested_evaluations(monkeypatch):

@@ -140,3 +140,9 @@ def test_the_manuals_python_runs(cache, tmp_path, monkeypatch):
         exec(block, scope)
     assert scope["result"].accuracy > 0.8
     assert scope["classifier"].score(scope["X"], scope["y"]) > 0.8
+
+
+@pytest.mark.parametrize("estimator", [htl.Orig(), htl.Propagation(without="unlabelled")])
+def test_unlabelled_rows_that_are_not_read_get_a_warning(estimator):
+    with pytest.warns(UserWarning, match="does not read the parameter unlabelled"):
+        estimator.set_params(unlabelled=np.eye(2)).fit(np.eye(2), ["cat", "dog"])

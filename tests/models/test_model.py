@@ -47,6 +47,14 @@ def test_models_of_format_1_still_give_their_scores(path):
     torch.testing.assert_close(model.scores(instances), example["scores"], atol=0.02, rtol=0.02)
 
 
+def test_a_model_of_format_1_has_labels_and_no_probabilities(command):
+    model, image = SAVED / "photos_tlrisk_plus.pt", SAVED / "example.png"
+    (row,) = rows(command(predict.main, str(model), str(image)).out)
+    assert (row["label"], row["probability"]) == (load_model(model).predict([image])[0], "")
+    with pytest.raises(InputError, match="no probabilities"):
+        load_model(model).predict_proba([image])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("fitted", "used"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_model_moves_between_devices(cache, tmp_path, fitted, used):
@@ -91,7 +99,10 @@ def test_photographs_from_files_folders_and_tables_without_the_training_data(
         "input",
         "label",
         *(f"score_{c}" for c in ("checks", "dots", "rings", "stripes")),
+        "probability",
     ]
+    expected = load_model("m/model.pt").predict_proba(["new/03.jpg"]).max().item()
+    assert float(found[3]["probability"]) == pytest.approx(expected, abs=1e-4)
     assert len(found) == 32
     assert found[3] == found[-1] == found[-2]
     assert sum(row["label"] == "dots" for row in found) > 25
@@ -103,7 +114,7 @@ def test_photographs_from_files_folders_and_tables_without_the_training_data(
     assert len(rows(skipping.out)) == 29
     assert "Unreadable: 'new/05.jpg'" in skipping.err
     assert "1 of 29 inputs, where no feature is known: 'new/06.jpg'" in skipping.err
-    assert "\nnew/06.jpg,,,,,\n" in skipping.out
+    assert "\nnew/06.jpg,,,,,,\n" in skipping.out
     assert (
         "also an input"
         in command(predict.main, "m/model.pt", "list.csv", "--output", "list.csv").err
@@ -129,7 +140,7 @@ def test_texts_and_matrices(command, tmp_path):
     Path("empty.txt").touch()
     mixed = command(predict.main, "text.pt", "unknown.txt", "=new.txt", "empty.txt")
     assert "2 of 3 inputs, where no feature is known: 'unknown.txt', 'empty.txt'" in mixed.err
-    assert mixed.out.splitlines()[1::2] == ["unknown.txt,,,", "empty.txt,,,"]
+    assert mixed.out.splitlines()[1::2] == ["unknown.txt,,,,", "empty.txt,,,,"]
     assert rows(mixed.out)[1]["label"] == "sport"
     assert load_model("text.pt").predict(["zzzz", "Tore und Bälle", ""]) == [None, "sport", None]
 

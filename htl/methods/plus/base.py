@@ -8,6 +8,7 @@ from torch import Tensor
 
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor
 from htl.methods.plus.fusion import Fusion, Hypothesis, Views, fuse, whitening
+from htl.methods.plus.probabilities import INSTANCES_SHARPNESS, LABELS_SHARPNESS, WORDS_SHARPNESS
 from htl.methods.plus.regression import MOST_LANDMARKS, BridgeRegression, Readout
 from htl.methods.plus.unlabelled import checked, refine
 from htl.problem import Problem, holds_target_instances
@@ -44,6 +45,12 @@ class FusedPredictor(RowPredictor):
     def scores(self, instances: Matrix | Rows) -> Tensor:
         return self.fusion.scores(*self.views.of(as_rows(instances)))
 
+    def probabilities(self, scores: Tensor) -> Tensor | None:
+        if self.fusion.sharpness.isnan().any():
+            return None
+        # In float32, the tiny scores of an untrusted bridge would all round to one probability.
+        return (self.fusion.sharpness[..., None].double() * scores).softmax(-1)
+
 
 @dataclass(kw_only=True)
 class FusedMethod(Method[Views]):
@@ -52,6 +59,7 @@ class FusedMethod(Method[Views]):
     without: Sequence[str] | str | None = None
     seed: int = 0
 
+    has_probabilities = True
     lacks: ClassVar[Sequence[str]]
     """The ingredients that only the other method has."""
     kernel_width: ClassVar[float] = 0.5
@@ -97,6 +105,12 @@ class FusedMethod(Method[Views]):
 
         return problem.derived("whitening", whiten) if self.uses("whitening") else None
 
+    def expected_sharpness(self, state: Views) -> float:
+        """The factor from two classes' scores to their log odds, before any label is seen."""
+        if not any(hypothesis.prior for hypothesis in self.hypotheses):
+            return LABELS_SHARPNESS
+        return INSTANCES_SHARPNESS if state.transferred.kernel else WORDS_SHARPNESS
+
     def fit(self, state: Views, labelled: Labelled) -> Predictor:
         hypotheses = list(self.hypotheses)
         if not self.uses("weighing"):
@@ -105,7 +119,8 @@ class FusedMethod(Method[Views]):
             hypotheses = [replace(hypothesis, direct=0) for hypothesis in hypotheses]
         labelled.check_size(MOST_LABELLED)
         transferred, direct = state.of(labelled.rows)
-        fusion = fuse(transferred, direct.taken(), labelled.labels, labelled.ways, hypotheses)
+        training = transferred, direct.taken(), labelled.labels, labelled.ways
+        fusion = fuse(*training, hypotheses, self.expected_sharpness(state))
         if labelled.unlabelled is not None:
             refined = refine(state, fusion, labelled.unlabelled)
             fusion = checked(fusion, refined, (transferred, direct), labelled.labels)

@@ -11,6 +11,13 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from htl.methods.plus.probabilities import (
+    LABELS_SHARPNESS,
+    by_fold,
+    fold_precisions,
+    log_sharpening,
+    prior_sharpness,
+)
 from htl.methods.plus.regression import Readout
 from htl.problem import Scaling, scale
 from htl.runtime.devices import block_budget, spans
@@ -91,10 +98,12 @@ class Fusion:
     direct: Tensor
     biases: Tensor
     """(tasks, episodes, ways)."""
+    sharpness: Tensor
+    """(tasks, episodes, 1), the factor from scores to log odds. NaN in a model of format 1."""
 
     def of_tasks(self, span: slice) -> "Fusion":
         """The classifiers of some of the tasks."""
-        return Fusion(self.transferred[span], self.direct[span], self.biases[span])
+        return Fusion(*(part[span] for part in vars(self).values()))
 
     def scores(self, transferred: Tensor, direct: Matrix | Rows) -> Tensor:
         """(tasks, episodes, m, ways), from the two views (tasks, m, ...)."""
@@ -103,7 +112,12 @@ class Fusion:
 
 
 def fuse(
-    transferred: Tensor, direct: Matrix, labels: Tensor, ways: int, hypotheses: Sequence[Hypothesis]
+    transferred: Tensor,
+    direct: Matrix,
+    labels: Tensor,
+    ways: int,
+    hypotheses: Sequence[Hypothesis],
+    sharpness: float = LABELS_SHARPNESS,
 ) -> Fusion:
     """Fit each episode's Gaussian processes, and average them over hypotheses and balanced bags.
 
@@ -113,35 +127,42 @@ def fuse(
         labels: (tasks, episodes, p), an index into the task's classes, or -1 outside the episode.
         ways: The number of classes.
         hypotheses: The settings to average over.
+        sharpness: What to expect of `Fusion.sharpness` for two classes, before any label.
     """
     (tasks, episodes, pool), dtype = labels.shape, transferred.dtype
     transferred, direct = transferred.double(), entrywise(direct, Tensor.double)
     duals = transferred.new_zeros(tasks * episodes, pool, 2, ways)
     biases = transferred.new_zeros(tasks * episodes, ways)
     priors = biases.new_full(biases.shape[:1], fmean(each.prior for each in hypotheses))
+    sharpness, log_factors = prior_sharpness(sharpness, ways), torch.zeros_like(priors)
     if pool:
         gram, labels = inner_products(direct, direct), labels.flatten(0, 1)
         owners, members, shares = balanced_bags(labels, ways)
         priors[owners] = 0
-        cost = len(hypotheses) * members.shape[1] * (members.shape[1] + ways)
+        cost = len(hypotheses) * members.shape[1] * (members.shape[1] + 2 * ways)
         for span in spans(len(members), cost, block_budget(labels.device)):
             episode, rows, share = owners[span, None], members[span].clamp_min(0), shares[span]
             task, known = episode // episodes, labels[episode, rows].where(members[span] >= 0, -1)
             kernel_index = task[..., None], rows[..., None], rows[:, None]
-            bag_duals, bag_biases, bag_priors = _posterior(
+            bag_duals, bag_biases, bag_priors, held_out = _posterior(
                 transferred[task, rows], gram, kernel_index, known, ways, hypotheses
             )
             duals.index_put_((episode, rows), share[:, None, None, None] * bag_duals, True)
             biases.index_put_((owners[span],), share[:, None] * bag_biases, True)
             priors.index_put_((owners[span],), share * bag_priors, True)
+            present = by_fold(known >= 0, ways).double()
+            bag_factors = log_sharpening(sharpness * held_out, present)
+            log_factors.index_put_((owners[span],), share * bag_factors, True)
     by_view = duals.unflatten(0, (tasks, episodes)).permute(3, 0, 2, 1, 4).flatten(3)
     on_transferred, on_direct = transferred.mT @ by_view[0], direct.mT @ by_view[1]
     if any(hypothesis.prior for hypothesis in hypotheses):
         identity = torch.eye(ways, dtype=torch.float64, device=labels.device)[:, None, :]
         on_transferred += (ways**0.5 * priors.view(tasks, 1, episodes, 1) * identity).flatten(2)
-    return Fusion(
-        on_transferred.to(dtype), on_direct.to(dtype), biases.view(tasks, episodes, ways).to(dtype)
+    by_episode = (
+        biases.view(tasks, episodes, ways),
+        sharpness * log_factors.exp().view(tasks, -1, 1),
     )
+    return Fusion(*(part.to(dtype) for part in (on_transferred, on_direct, *by_episode)))
 
 
 def balanced_bags(labels: Tensor, ways: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -180,43 +201,56 @@ def _posterior(
     labels: Tensor,
     ways: int,
     hypotheses: Sequence[Hypothesis],
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The posterior of B bags of n instances, averaged by the hypotheses' marginal likelihood.
 
     ``gram[kernel_index]`` is the direct view's kernel, (B, n, n). Few such matrices fit in memory,
     so the hypotheses are taken in turn, and those that differ only in their mean share one.
 
     Returns:
-        The dual coefficients of both views (B, n, 2, ways), the biases (B, ways), and the weight
-        of the prior mean (B,).
+        The dual coefficients of both views (B, n, 2, ways), the biases (B, ways), the weight of
+        the prior mean (B,), and each fold's scores without its labels (B, folds, ways, ways).
     """
     used = (labels >= 0)[..., None].double()
     targets = one_hot(labels, ways, torch.float64) - 1 / ways
 
     @lru_cache(maxsize=1)
-    def cholesky_factor(transferred_variance: float, direct_share: float) -> Tensor:
-        cholesky_factor.cache_clear()  # frees the last one before this one is made
+    def cholesky_factors(transferred_variance: float, direct_share: float) -> tuple[Tensor, Tensor]:
+        """Of the covariance, and of its inverse's blocks for the folds."""
+        cholesky_factors.cache_clear()  # frees the last one before this one is made
         covariance = gram[kernel_index].mul_(RESIDUAL_VARIANCE * direct_share)
         covariance.baddbmm_(transferred, transferred.mT, alpha=transferred_variance)
         covariance.add_(BIAS_VARIANCE).mul_(used).mul_(used.mT)
         noise = RESIDUAL_VARIANCE * (1 - direct_share) + LEAST_NOISE
         covariance.diagonal(dim1=1, dim2=2).add_(noise * used[..., 0] + 1 - used[..., 0])
-        return torch.linalg.cholesky(covariance.mT, out=covariance.mT)
+        cholesky = torch.linalg.cholesky(covariance.mT, out=covariance.mT)
+        return cholesky, torch.linalg.cholesky(fold_precisions(cholesky, ways))
 
-    def solve(hypothesis: Hypothesis) -> tuple[Tensor, Tensor]:
-        """The dual coefficients (B, n, ways), and the log marginal likelihood (B,)."""
-        cholesky = cholesky_factor(hypothesis.transferred, hypothesis.direct)
+    def log_root_determinant(cholesky: Tensor) -> Tensor:
+        return (ways - 1) * cholesky.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+    def solve(hypothesis: Hypothesis) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The dual coefficients (B, n, ways) and the log marginal likelihood (B,).
+
+        Also each fold's errors, and the log marginal likelihood, if it were left out.
+        """
+        cholesky, of_folds = cholesky_factors(hypothesis.transferred, hypothesis.direct)
         residuals = targets - hypothesis.prior * transferred if hypothesis.prior else targets
         residuals = ways**0.5 * residuals * used  # each of ways - 1 directions has the variance 1
         whitened = torch.linalg.solve_triangular(cholesky, residuals, upper=False)
-        half_log_determinant = cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
-        log_likelihood = -whitened.square().sum((1, 2)) / 2 - (ways - 1) * half_log_determinant
-        return torch.linalg.solve_triangular(cholesky.mT, whitened, upper=True), log_likelihood
+        log_likelihood = -whitened.square().sum((1, 2)) / 2 - log_root_determinant(cholesky)
+        duals = torch.linalg.solve_triangular(cholesky.mT, whitened, upper=True)
+        errors = torch.cholesky_solve(fold_duals := by_fold(duals, ways), of_folds)
+        given_rest = log_root_determinant(of_folds) - (errors * fold_duals).sum((2, 3)) / 2
+        return duals, log_likelihood, errors, log_likelihood[:, None] - given_rest
 
     hypotheses = sorted(hypotheses, key=lambda each: (each.transferred, each.direct))
-    solved, log_likelihoods = map(torch.stack, zip(*map(solve, hypotheses), strict=True))
+    by_hypothesis = zip(*map(solve, hypotheses), strict=True)
+    solved, log_likelihoods, errors, without_fold = map(torch.stack, by_hypothesis)
+    errors = (without_fold.softmax(0)[..., None, None] * errors).sum(0)
+    held_out = ways**0.5 * by_fold(targets, ways) - errors
     weights = log_likelihoods.softmax(0)
     settings = [[h.transferred, RESIDUAL_VARIANCE * h.direct, BIAS_VARIANCE] for h in hypotheses]
     duals = torch.einsum("hb,hv,hbnc->bnvc", weights, weights.new_tensor(settings), solved)
     priors = weights.new_tensor([hypothesis.prior for hypothesis in hypotheses]) @ weights
-    return duals[:, :, :2], duals[:, :, 2].sum(1), priors
+    return duals[:, :, :2], duals[:, :, 2].sum(1), priors, held_out

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from htl.methods.plus.fusion import Fusion, Views
+from htl.methods.plus.probabilities import REFINED_SHARPNESS
 from htl.runtime.devices import memory_budget, spans
 from htl.runtime.monitor import monitor
 from htl.sparse import Matrix, inner_products, reciprocal
@@ -194,6 +195,7 @@ def refine(views: Views, fusion: Fusion, unlabelled: Rows) -> Fusion:
         by_column * fusion.transferred,
         direct.addcmul_(by_column, fusion.direct),
         biases.addcmul_(shares, fusion.biases),
+        fusion.sharpness * _between((1, REFINED_SHARPNESS), strengths),
     )
 
 
@@ -216,6 +218,7 @@ def checked(first: Fusion, refined: Fusion, views: tuple[Tensor, Rows], labels: 
         refined.transferred.lerp(first.transferred, by_column),
         refined.direct.lerp(first.direct, by_column),
         refined.biases.lerp(first.biases, doubt),
+        refined.sharpness.lerp(first.sharpness, doubt),
     )
 
 

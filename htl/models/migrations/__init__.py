@@ -7,8 +7,8 @@ fields of one kind of object from format 1 to the present format.
 from collections.abc import Callable
 from typing import Any
 
-from htl.models.migrations import images, text
+from htl.models.migrations import classifiers, images, text
 
 FROM_FORMAT_1: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = (
-    images.FROM_FORMAT_1 | text.FROM_FORMAT_1
+    classifiers.FROM_FORMAT_1 | images.FROM_FORMAT_1 | text.FROM_FORMAT_1
 )
