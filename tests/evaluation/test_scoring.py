@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from htl import Protocol, evaluate
+from htl import Problem, Protocol, evaluate
 from htl.evaluation import predict, scoring
-from htl.methods import Orig
+from htl.methods import Lowerbound, Orig
 from htl.methods.base import shared_fit, sharing_fits
 from htl.runtime.monitor import Monitor
 
-from helpers import METHODS, small_problem
+from helpers import METHODS, counts, small_problem
 
 EVERY_METHOD = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 
@@ -39,9 +39,9 @@ def test_batching_and_sparsity_change_no_result(method, ways, monkeypatch):
 
 def test_accuracy_counts_only_the_tested_instances(monkeypatch):
     def right_on_labelled(method, problem, episodes):
-        return torch.where(episodes.training, episodes.labels[:, None], 0)
+        return torch.where(episodes.training, episodes.labels[:, None], 0), None
 
-    monkeypatch.setattr(scoring, "predict", right_on_labelled)
+    monkeypatch.setattr(scoring, "_answers", right_on_labelled)
     result = evaluate(METHODS["orig"], *small_problem(), Protocol(shots=3, repeats=1))
     assert result.tasks[0] == ("a", "b")
     assert result.accuracies[0, 0] == 9 / 21
@@ -49,7 +49,7 @@ def test_accuracy_counts_only_the_tested_instances(monkeypatch):
 
 def test_one_answer_for_all_tested_instances_is_noticed(monkeypatch):
     monkeypatch.setattr(
-        scoring, "predict", lambda *a: torch.where(a[2].training, a[2].labels[:, None], 1)
+        scoring, "_answers", lambda *a: (torch.where(a[2].training, a[2].labels[:, None], 1), None)
     )
     listener, measures = Monitor(), {}
     listener.measure = measures.__setitem__
@@ -65,6 +65,22 @@ def test_a_large_pool_is_cut_by_repeats(monkeypatch):
     method.fit = lambda s, labelled: pools.append(labelled.rows.height) or Orig().fit(s, labelled)
     evaluate(method, *small_problem(), Protocol(ways="all", shots=3, repeats=20))
     assert 12 < max(pools) <= 30
+
+
+@pytest.mark.parametrize(
+    ("method", "protocol"),
+    [(Lowerbound(), Protocol(repeats=1)), (Orig(), Protocol(training=380, ways=2))],
+)
+def test_the_gram_matrices_of_many_labels_stay_within_the_budget(method, protocol, monkeypatch):
+    def fit(state, labelled):
+        floats.append(2 * len(labelled.labels) * labelled.rows.height**2)
+        return Orig().fit(state, labelled)
+
+    floats, method.fit, budget = [], fit, 100_000
+    monkeypatch.setattr(scoring, "memory_budget", lambda device: budget)
+    problem = Problem(tuple("abcde"), counts(400, 6, density=1))
+    evaluate(method, problem, torch.arange(400) % 5, protocol)
+    assert max(floats) <= budget
 
 
 def test_a_fit_is_shared_by_batches_and_by_nested_evaluations(monkeypatch):
