@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - features: dense_sift
+  - text_encoder: none
   - method: tlrisk_plus
   - data: toy
   - dissimilarity: ncos
@@ -34,6 +35,9 @@ method:
   ridge: 3.0            # cca
   image_weight: 0.2     # aplsa
   neighbours: 100       # tag
+  logistic_cost: 10.0   # logistic, source_only: scikit-learn's C
+  kept_anchors: 800     # asif: k
+  exponent: 8.0         # asif: p
   folds: 5              # lowerbound
 
 # HTLIC's relations and factors. A null takes the value of loss, method.tradeoff or method.penalty.

@@ -28,9 +28,11 @@ from htl.factorization import (
 from htl.features import VisualWords
 from htl.methods import (
     APLSA,
+    ASIF,
     CCA,
     HTLIC,
     PCA,
+    Centroid,
     HTLICPlus,
     Lowerbound,
     Orig,
@@ -40,9 +42,11 @@ from htl.methods import (
     TLRisk,
     TLRiskPlus,
 )
+from htl.methods import Logistic as LogisticRegression
 from htl.methods.htlic import cooccurrence
 from htl.translation import KL, NPCC
 
+ROOT = Path(__file__).parents[1]
 SMALL = VisualWords(words=32, longer_side=96, sample=4000, iterations=5)
 SMALL_OVERRIDES = (
     "features.words=32",
@@ -108,6 +112,10 @@ METHODS = {
         },
     ),
     "propagation": Propagation(),
+    "centroid": Centroid(),
+    "logistic": LogisticRegression(),
+    "asif": ASIF(),
+    "asif-few": ASIF(kept_anchors=7, exponent=2),
     "cca": CCA(rank=4),
     "aplsa": APLSA(rank=4),
     "tlrisk": TLRisk(),

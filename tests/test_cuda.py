@@ -432,7 +432,8 @@ def assert_same_geometry(found, expected):
 
 @pytest.mark.parametrize(
     "name",
-    "Orig PCA Tag SearchImage CCA APLSA TLRisk HTLIC TLRiskPlus HTLICPlus Propagation".split(),
+    """Orig PCA Tag SearchImage CCA APLSA TLRisk HTLIC TLRiskPlus HTLICPlus Propagation Centroid
+    Logistic ASIF""".split(),
 )
 def test_every_estimator(name, cuda):
     X, y, others = arrays()

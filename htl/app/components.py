@@ -14,12 +14,13 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from htl import controls
 from htl.app.metrics import METRICS
 from htl.app.unread import BUILT_IN, METHOD_GROUPS, Unread, has_ranker, unread_settings
 from htl.data import CaltechCoco, DataSet, Features, Office, Records, Texts, Toy, Webis
 from htl.evaluation import Protocol
-from htl.features import Backbone, TextFeatures, VisualWords
-from htl.methods import Method, Orig
+from htl.features import Backbone, TextEncoder, TextFeatures, VisualWords
+from htl.methods import Method, Orig, TLRiskPlus
 from htl.problem import Problem
 from htl.problem.sampling import Sample
 from htl.runtime.cache import Cache
@@ -48,6 +49,7 @@ class Components:
     data: DataSet[Any] | Toy | CaltechCoco | Features | Office
     images: VisualWords | Backbone
     text: TextFeatures
+    text_encoder: TextEncoder | None
     method: Method[Any]
     baseline: Orig
     protocol: Protocol
@@ -68,7 +70,20 @@ class Components:
 
     def read(self) -> Records[Any]:
         """Read the method's roles. They show which settings a user's own data class leaves out."""
-        self.records = self.data.read(self.method.roles)
+        roles = self.method.roles
+        if (
+            self.text_encoder
+            and isinstance(self.method, TLRiskPlus)
+            and isinstance(self.data, Texts)
+        ):
+            roles -= {"bridge"} if self.data.is_left_out("bridge") else set()
+        self.records = self.data.read(roles)
+        if self.method.needs_labels and self.records.training == 0:
+            cause = f"{type(self.method).__name__} needs labelled target instances"
+            fix = "protocol.shots" if isinstance(self.data, Webis) else "data.target"
+            raise InputError(f"{cause}; set {fix}, or use method=tlrisk_plus")
+        if "text_encoder" in self.unread:
+            self.text_encoder = None
         if "features" in self.unread:  # or a network would be downloaded for its fingerprint
             self.images = VisualWords()
         return self.records
@@ -123,7 +138,13 @@ class Components:
     def feature_options(self) -> dict[str, Any]:
         """The keyword arguments that `build_problem` and `fit_model` have in common."""
         as_gram = not (self.method.needs_documents or self.sample.documents or self.holdout)
-        return {"images": self.images, "text": self.text, "cache": self.cache, "summarise": as_gram}
+        features = {"images": self.images, "text": self.text, "text_encoder": self.text_encoder}
+        return features | {"cache": self.cache, "summarise": as_gram}
+
+    @property
+    def network_fingerprints(self) -> list[object]:
+        """Values that change with the files of the image features and of any text encoder."""
+        return [each.fingerprint for each in (self.images, self.text_encoder) if each is not None]
 
 
 def resolve(config: DictConfig) -> Settings:
@@ -173,15 +194,23 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
             raise InputError(f"no relation reads data.corpora.{name}; {fix}")
     has_images = not isinstance(data, Texts | Features | Office)
     make_protocol = partial(Protocol, **settings["protocol"])
+    control, text_encoder = _build("control", config), None
+    if not isinstance(settings["text_encoder"], dict):
+        raise InputError("text_encoder must be a group of settings; set text_encoder.model")
+    if settings["text_encoder"].get("model") is not None:
+        skips = getattr(control, "func", control) is controls.drop_class_keywords
+        make_encoder = partial(TextEncoder, **settings["text_encoder"])
+        text_encoder = _call("text_encoder", make_encoder, skip_keywords=skips)
     return Components(
         data=data,
         images=_build("features", config) if has_images else VisualWords(),
         text=_call("text", partial(TextFeatures, **settings["text"])),
+        text_encoder=text_encoder,
         method=method,
         baseline=_call("method", partial(Orig), **shared),
         protocol=_call("protocol", make_protocol, seed=seed, training=None, splits=None),
         sample=_call("sample", partial(Sample, **settings["sample"]), seed=seed),
-        control=_build("control", config),
+        control=control,
         log=_call("log", partial(Log, **settings["log"])),
         cache=disk_cache,
         fits=fits,

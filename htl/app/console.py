@@ -39,14 +39,17 @@ class Console(ProgressBars):
 
 def describe_data(problem: Problem, records: Records[Any]) -> str:
     """The sizes of the roles, the overlap of their vocabularies, and a table of class sizes."""
-    bridge, source, (count, width) = problem.bridge, problem.source, problem.target.shape
+    bridge, source, width = problem.bridge, problem.source, problem.target.shape[1]
+    count = len(records.labels)
     sizes = [f"{count:,} target instances in {len(problem.classes)} classes"]
     columns = {"target": records.class_sizes}
-    if records.training is not None:
+    if records.training is not None and count:
         sizes = [f"{records.training:,} training and {count - records.training:,} test instances"]
     if problem.unlabelled is not None:
         sizes.append(f"{problem.unlabelled.shape[0]:,} unlabelled instances")
     overlaps = [f"{width:,} target features"]
+    if problem.embedded:
+        overlaps = [f"{width:,} target features ({problem.embedded:,} from the encoder)"]
     if bridge is not None:
         sizes.append(f"{bridge.target.shape[0]:,} bridge rows")
         overlaps[0] += f", {_used_features(bridge.target):,} of them in the bridge"
@@ -55,7 +58,8 @@ def describe_data(problem: Problem, records: Records[Any]) -> str:
             columns["bridge"] = bridge.matches.sum(1).tolist()
     if source is not None:
         sizes.append(f"{len(source.labels):,} source documents")
-        overlaps[-1] += f", {_used_features(source.documents):,} of them in the source"
+        if bridge is not None:
+            overlaps[-1] += f", {_used_features(source.documents):,} of them in the source"
         columns["source"] = source.labels.bincount().tolist()
     if problem.corpus is not None:
         sizes.append(f"{problem.corpus.shape[0]:,} corpus documents")

@@ -30,12 +30,12 @@ METHOD_GROUPS = ("dissimilarity", "loss", "solver")
 """The config groups that are passed to a method as the arguments of the same names."""
 BUILT_IN = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
 """HTLIC's relations and factors, which have top-level keys in the config."""
-_TOP_KEYS = """method protocol sample log report text seed device cache_dir features data control
-tasks hydra""".split()
+_TOP_KEYS = """method protocol sample log report text text_encoder seed device cache_dir features data
+control tasks hydra""".split()
 """The other top-level keys that the commands read."""
 _DRAWS = ("protocol.shots", "protocol.total_shots", "protocol.repeats")
 """The keys for drawing the labelled instances at random."""
-NEED_RECORDS = ("features", "text", "seed", *_DRAWS)
+NEED_RECORDS = ("features", "text", "text_encoder", "seed", *_DRAWS)
 """The keys of which, with a user's own data class, only its records tell whether they are read."""
 KNOWN_DATA = Photos, Texts, Features, Toy, CaltechCoco, Webis, Office
 """The data classes whose kind of records is known without reading them."""
@@ -228,14 +228,20 @@ def _of_features(parts: "Components") -> Unread:
     if records is None and not isinstance(data, KNOWN_DATA):
         return {}
     if isinstance(data, Features | Office) or (records and records.matrices is not None):
-        return {"features": "data=photos", "text": "data=text or data=photos"}
+        of_texts = dict.fromkeys(("text", "text_encoder"), "data=text or data=photos")
+        return {"features": "data=photos", **of_texts}
     if isinstance(data, Texts) or (records and records.target_language is not None):
-        return {"features": "data=photos"}
+        return {"features": "data=photos"} | _unless(_takes_embeddings, method, "text_encoder")
     unread = _unless(_reads("bridge", "source"), method, "text")
     kind: Any = getattr(records or data, "bridge_kind", "tagged_targets")
     if not unread and not holds_source_instances(kind):  # a row's tags are a set
         unread = _unless(_reads("source"), method, "text.weighting")
-    return unread
+    return unread | _unless(lambda each: each.reads_embeddings, method, "text_encoder")
+
+
+def _takes_embeddings(method: Method[Any]) -> bool:
+    """Whether a target of texts may have them: a method without a bridge takes any features."""
+    return method.reads_embeddings or method.roles.isdisjoint({"bridge", "source"})
 
 
 def _of_ranking(parts: "Components") -> Unread:

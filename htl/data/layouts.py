@@ -184,7 +184,7 @@ class DataSet(ABC, Generic[Instance]):
         """Whether the role's file exists."""
         return (path := self._path(role)) is not None and path.exists()
 
-    def _is_left_out(self, role: str) -> bool:
+    def is_left_out(self, role: str) -> bool:
         """Whether the role has no file. One whose name looks like a slip is an error."""
         if self.has(role):
             return False
@@ -215,7 +215,7 @@ class DataSet(ABC, Generic[Instance]):
 
     def _labelled_rows(self) -> tuple[list[tuple[Instance, str, str]], int | None]:
         """The rows of the target and then of any test set; and with one, how many precede it."""
-        is_untrained = self._is_left_out("target")
+        is_untrained = self.is_left_out("target")
         if is_untrained and self.test is None:
             return [], 0
         rows = self._read_target(table := self._table("test" if is_untrained else "target"))
@@ -300,14 +300,16 @@ class DataSet(ABC, Generic[Instance]):
 
     def _names(self, classes: Sequence[str]) -> list[tuple[int, str]]:
         """Each class's name and keywords as source documents, with its index."""
-        monitor().note("There is no source file, so the classes' names and keywords are the source.")
+        monitor().note(
+            "There is no source file, so the classes' names and keywords are the source."
+        )
         groups = zip(classes, self._read_keywords(classes), strict=True)
         names = ([name.replace("_", " ") for name in (label, *words)] for label, words in groups)
         return [(index, name) for index, group in enumerate(names) for name in dict.fromkeys(group)]
 
     def _add_source(self, records: Records[Instance]) -> None:
         """Read the source documents into the records. Each class needs at least one."""
-        named = self._names(records.classes) if self._is_left_out("source") else None
+        named = self._names(records.classes) if self.is_left_out("source") else None
         for index, text in named or self._texts("source", "text", records.classes):
             records.source_labels.append(index)
             records.source.append(text)

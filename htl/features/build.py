@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,19 +14,26 @@ from htl.data.records import Matrices, Records
 from htl.features import featurizers
 from htl.features.backbones import Backbone
 from htl.features.documents import TextCounter, binary
+from htl.features.embedding import check_languages, embedded
 from htl.features.pretrained import packed
-from htl.features.sentences import MINILM, TextEncoder
+from htl.features.sentences import TextEncoder
 from htl.features.target_texts import TargetTexts
 from htl.features.visual_words import VisualWords
 from htl.features.weighting import TextFeatures
 from htl.features.words import Analyzer, Counts
-from htl.problem import Bridge, Problem, Source, holds_source_instances, holds_target_instances
-from htl.problem.embeddings import with_embeddings
+from htl.problem import Bridge, Problem, Source, holds_source_instances
 from htl.runtime.cache import Cache
 from htl.runtime.devices import choose_device
 from htl.runtime.errors import InputError, listing
 from htl.runtime.monitor import monitor
-from htl.sparse import Matrix, Sparse, as_sparse, row_peaks, row_sums, scale_rows, squared_norms, take
+from htl.sparse import (
+    Matrix,
+    row_peaks,
+    row_sums,
+    scale_rows,
+    squared_norms,
+    take,
+)
 
 
 def build_problem(
@@ -138,7 +144,7 @@ class Extraction:
         if records.matrices is not None:
             return _from_matrices(records, records.matrices).to(self.device), labels
         if self.encoder is not None:
-            _check_encoder(self.encoder, records)
+            check_languages(self.encoder, records)
         counter = self._counter(records.source_language)
         text_features = texts and texts.features()
         target_words = texts.featurizer.vocabulary if texts else []
@@ -160,22 +166,15 @@ class Extraction:
             target = torch.zeros(1, target.shape[1], device=self.device)
         if tags is not None:
             bridge = Bridge(bridge_target[0], tags, records.bridge_kind, matches, keywords)
-        unlabelled, width = self._unlabelled_features(), target.shape[1]
-        if self.encoder is not None:
-            bridge = bridge and self._embedded_bridge(self.encoder, bridge)
-            source = source and replace(source, embeddings=self._embed(records.source))
-        if self.encoder is not None and texts:
-            split = records.training or 0
-            parts = records.target[:split], records.target[split:] or [""] * (not split)
-            target = with_embeddings(target, self._embed(*parts))
-            if unlabelled is not None:
-                unlabelled = with_embeddings(unlabelled, self._embed(records.unlabelled))
-        if records.target and (empty := int((squared_norms(target) == 0).sum())):
-            monitor().note(f"{empty} target instances have no features.")
         roles = target, bridge, source, corpus
         rest = "unit" if texts else self.images.scaling, words, target_words, corpora
-        unlabelled, embedded = with_features(unlabelled), target.shape[1] - width
-        problem = Problem(records.classes, *roles, *rest, unlabelled=unlabelled, embedded=embedded)
+        problem = Problem(records.classes, *roles, *rest, unlabelled=self._unlabelled_features())
+        if self.encoder is not None:
+            problem = embedded(problem, records, self.encoder, counter)
+        if records.target and (empty := int((squared_norms(problem.target) == 0).sum())):
+            monitor().note(f"{empty} target instances have no features.")
+        if (unlabelled := with_features(problem.unlabelled)) is not problem.unlabelled:
+            problem = replace(problem, unlabelled=unlabelled)
         return problem, labels
 
     def featurizer(self, problem: Problem) -> featurizers.Featurizer:
@@ -190,30 +189,6 @@ class Extraction:
             return featurizers.BackboneFeaturizer.of(self.images)
         codebook = self.images.cached_codebook(self._codebook_photos, self.cache, self.device)
         return featurizers.HistogramFeaturizer(self.images, codebook)
-
-    def _embed(self, *groups: Sequence[str]) -> Tensor:
-        """The embeddings of all the groups' texts. Each group is cached by itself."""
-        assert self.encoder is not None
-        return torch.cat([self.encoder.extract(g, self.cache, self.device) for g in groups if g])
-
-    def _embedded_bridge(self, encoder: TextEncoder, bridge: Bridge) -> Bridge:
-        """The bridge with its embeddings. Those of a dictionary's single words are left at 0."""
-        records, holds_instances = self.records, holds_target_instances(bridge.kind)
-        if self._texts:
-            embeddings = self._embed(records.bridge_target if holds_instances else [""])
-            if holds_instances:
-                target = with_embeddings(bridge.target, embeddings)
-            else:
-                (height, width), words = bridge.target.shape, as_sparse(bridge.target)
-                target = Sparse(*words.parts[:3], (height, width + embeddings.shape[1]))
-            bridge = replace(bridge, target=target)
-        if not holds_instances:
-            return bridge
-        texts = records.bridge_source
-        if encoder.skip_keywords:
-            texts = self._counter(records.source_language).without(texts, records.keywords)
-        embeddings = self._embed(texts)
-        return replace(bridge, embeddings=embeddings, embeds_keywords=not encoder.skip_keywords)
 
     def _counter(self, language: str | None) -> TextCounter:
         return TextCounter(Analyzer(str(language), self.text.stop_words), self.cache, self.device)
@@ -310,11 +285,3 @@ def _check_reach(
                 f"main source word {source.words[index]!r}; add such rows, give keywords in "
                 "keywords.csv or a text_encoder, or leave the class out with data.classes"
             )
-
-
-def _check_encoder(encoder: TextEncoder, records: Records[Any]) -> None:
-    """Refuse the English encoder for another language, whose embeddings would mean nothing."""
-    languages = {records.source_language, records.target_language} - {"english", "none", None}
-    if encoder.model == MINILM and languages:
-        cause = f"text_encoder=minilm reads English, and not {min(map(str, languages))}"
-        raise InputError(f"{cause}; use text_encoder=multilingual")

@@ -73,8 +73,8 @@ class TargetTexts:
         if self.tests_target:
             return closed_vocabulary(pooled(parts), min_count)
         if not records.keywords:
-            if not any(part.matrix.shape[0] for part in parts):  # only an encoder knows the language
-                return [], torch.empty(0, device=self.own.device)
+            if not any(part.matrix.shape[0] for part in parts):
+                return [""], torch.ones(1, device=self.own.device)  # an encoder does without words
             return open_vocabulary(pooled(parts), min_count)
         if holds_target_instances(records.bridge_kind):
             return open_vocabulary(pooled([*parts, self._bridge_counts[0]]), min_count)

@@ -104,6 +104,8 @@ class Method(ABC, Generic[State]):
 
     has_probabilities: ClassVar[bool] = False
     """Whether its predictors have `Predictor.probabilities`, and its estimator `predict_proba`."""
+    reads_embeddings: ClassVar[bool] = False
+    """Whether it reads a text encoder's embeddings of the source or the bridge."""
 
     @property
     def roles(self) -> frozenset[str]:

@@ -310,3 +310,19 @@ class HTLICPlus(Estimator, method=methods.HTLICPlus):
 
 class Propagation(Estimator, method=methods.Propagation):
     """`htl.methods.Propagation` as an estimator. Its settings are documented there."""
+
+
+class Centroid(Estimator, method=methods.Centroid):
+    """`htl.methods.Centroid` as an estimator. Its settings are documented there."""
+
+
+class Logistic(Estimator, method=methods.Logistic):
+    """`htl.methods.Logistic` as an estimator. Its settings are documented there."""
+
+
+class SourceOnly(Estimator, method=methods.SourceOnly):
+    """`htl.methods.SourceOnly` as an estimator. Its settings are documented there."""
+
+
+class ASIF(Estimator, method=methods.ASIF):
+    """`htl.methods.ASIF` as an estimator. Its settings are documented there."""

@@ -10,8 +10,7 @@ from htl.data.folders import is_image
 from htl.data.photos import open_photos, unlabelled_images
 from htl.data.tables import TABLE_FILES, Table
 from htl.data.unreadable import Unreadable
-from htl.features.featurizers import Featurizer, GivenFeatures
-from htl.features.vocabulary import TextFeaturizer
+from htl.features.featurizers import Featurizer, GivenFeatures, OfTexts
 from htl.runtime.errors import InputError
 
 
@@ -33,7 +32,7 @@ def read_inputs(
         for path in paths:
             matrix = read_matrix(path)
             yield [f"{path}, row {row + 1}" for row in range(matrix.shape[0])], matrix
-    elif isinstance(featurizer, TextFeaturizer):
+    elif isinstance(featurizer, OfTexts):
         unreadable = Unreadable("files", skip)
         rows = [row for path in paths for row in _texts(Table(path, options, skip), unreadable)]
         if not rows:

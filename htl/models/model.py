@@ -11,10 +11,9 @@ from torch import Tensor
 from htl.data import Records
 from htl.data.images import Photo, PhotoList, load_grey
 from htl.data.matrices import to_matrix
-from htl.features import Backbone, TextFeatures, VisualWords
+from htl.features import Backbone, TextEncoder, TextFeatures, VisualWords
 from htl.features.build import Extraction
-from htl.features.featurizers import BackboneFeaturizer, Featurizer, GivenFeatures
-from htl.features.vocabulary import TextFeaturizer
+from htl.features.featurizers import BackboneFeaturizer, Featurizer, GivenFeatures, OfTexts
 from htl.methods import Labelled, Method, Predictor
 from htl.methods.base import unlabelled_rows
 from htl.models import storage
@@ -127,7 +126,7 @@ class Model:
             instances = to_matrix("the input", instances)
         elif isinstance(instances, str | Path) or not len(instances := list(instances)):
             raise InputError("give a list of one or more instances")
-        elif not isinstance(self.featurizer, TextFeaturizer):
+        elif not isinstance(self.featurizer, OfTexts):
             instances = [x if isinstance(x, Photo) else Photo(Path(x), "") for x in instances]
             names = names or [str(photo.path) for photo in instances]
         elif not all(isinstance(each, str) for each in instances):
@@ -197,6 +196,7 @@ def fit_model(
     *,
     images: VisualWords | Backbone | None = None,
     text: TextFeatures | None = None,
+    text_encoder: TextEncoder | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
     summarise: bool = False,
@@ -211,6 +211,7 @@ def fit_model(
         records: The data, from a data set's ``read(method.roles)``.
         images: The features of images. By default `VisualWords()`.
         text: The features of texts. By default `TextFeatures()`.
+        text_encoder: As for `build_problem`. A model of texts holds a copy of it.
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
         cache: Where extracted features are kept. By default `Cache()`.
         summarise: Whether a large corpus may be replaced by its Gram matrix.
@@ -231,7 +232,9 @@ def fit_model(
         >>> model.predict(np.array([[0.1, 0.9]]))
         ['dog']
     """
-    extraction = Extraction(records, images, text, device, cache)
+    if method.needs_labels and records.training == 0:
+        raise InputError(f"{type(method).__name__} needs labelled target instances")
+    extraction = Extraction(records, images, text, text_encoder, device, cache)
     problem, labels = extraction.problem(summarise)
     for change in changes:
         problem = change(problem)

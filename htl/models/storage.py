@@ -23,7 +23,8 @@ from htl.features import (
     weighting,
     words,
 )
-from htl.methods import aplsa, baselines, cca, tlrisk
+from htl.methods import aplsa, asif, baselines, cca, tlrisk
+from htl.methods.linear import LinearScores, Logits
 from htl.methods.plus import base, fusion, regression
 from htl.methods.svm import encoding, linear
 from htl.models.migrations import FROM_FORMAT_1
@@ -44,6 +45,7 @@ _KINDS: dict[str, Any] = {
     "dense_sift": sift.DenseSIFT,
     "encoded_svm": encoding.EncodedSVM,
     "encoder": encoding.Encoder,
+    "encoder_featurizer": featurizers.EncoderFeaturizer,
     "fused": base.FusedPredictor,
     "fusion": fusion.Fusion,
     "given_features": featurizers.GivenFeatures,
@@ -52,12 +54,15 @@ _KINDS: dict[str, Any] = {
     "keypoint_sift": keypoints.KeypointSIFT,
     "kl": KL,
     "least_risk": tlrisk.LeastRisk,
+    "linear_scores": LinearScores,
     "linear_svm": linear.LinearSVM,
+    "logits": Logits,
     "ncos": NCOS,
     "neighbour_tags": baselines.NeighbourTags,
     "npcc": NPCC,
     "projection": encoding.Projection,
     "readout": regression.Readout,
+    "relative_scores": asif.RelativeScores,
     "sparse": Sparse,
     "support_vector_svm": linear.SupportVectorSVM,
     "text_features": weighting.TextFeatures,

@@ -7,7 +7,7 @@ from htl import load_model
 from htl.app import fit
 from htl.app.main import main
 from htl.app.run import job
-from htl.features import backbones
+from htl.features import pretrained
 
 from helpers import SMALL_OVERRIDES, results, write_texts
 
@@ -57,7 +57,7 @@ def started(monkeypatch):
 
 @pytest.fixture
 def offline(monkeypatch):
-    monkeypatch.setattr(backbones, "_download", lambda name: pytest.fail(f"downloaded {name}"))
+    monkeypatch.setattr(pretrained, "_download", lambda _, name: pytest.fail(f"downloaded {name}"))
 
 
 @pytest.mark.parametrize(

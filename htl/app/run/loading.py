@@ -25,7 +25,7 @@ def load_problem(
     """`build_problem` on the recorder's device. A cached problem's reports are recorded again."""
     options, device = components.feature_options, recorder.device
     options["transductive"] = components.transductive
-    key = records.fingerprint, str(components.images.fingerprint), device, *options.values()
+    key = records.fingerprint, str(components.network_fingerprints), device, *options.values()
     if key in _loaded:
         problem, labels, notes, purposes, left_out = _loaded.pop(key)
         recorder.counts.update(left_out)

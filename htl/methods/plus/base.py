@@ -31,6 +31,8 @@ INGREDIENTS = (
     "shared_words",
     "document_idf",
     "unlabelled",
+    "other_rows",
+    "other_classes",
 )
 """What ``without`` can switch off."""
 
@@ -85,7 +87,7 @@ class FusedMethod(Method[Views]):
         return frozenset({"unlabelled"} if self.uses("unlabelled") else ())
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:
-        height = problem.need_bridge().target.shape[0]
+        height = problem.bridge.target.shape[0] if problem.bridge else 0
         kernels = 2 * instances * min(height, MOST_LANDMARKS) + 16 * ways * height
         return 2 * super().footprint(problem, instances, ways) + kernels
 
@@ -99,7 +101,7 @@ class FusedMethod(Method[Views]):
 
         def whiten() -> Readout | None:
             is_narrow = problem.target.shape[1] <= MOST_WHITENED_FEATURES
-            if is_narrow and holds_target_instances(problem.need_bridge().kind):
+            if is_narrow and problem.bridge and holds_target_instances(problem.bridge.kind):
                 return whitening(dense(problem.scaled_bridge(problem.whole_bridge())))
             return None
 

@@ -80,7 +80,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
 
     penalty: float | None = None
 
-    lacks = ("sharpening", "shared_words")
+    lacks = ("sharpening", "shared_words", "other_rows", "other_classes")
     kernel_width = 1.0
     hypotheses = tuple(Hypothesis(transferred=variance) for variance in TRANSFERRED_VARIANCES)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from htl.methods.base import Method
-from htl.methods.plus.base import FusedMethod
+from htl.methods.plus.base import INGREDIENTS, FusedMethod
 from htl.methods.plus.fusion import Hypothesis, Views
 from htl.methods.plus.regression import Readout
 from htl.methods.plus.tlrisk import DIRECT_SHARES
@@ -30,7 +30,7 @@ class Propagation(FusedMethod):
         True
     """
 
-    lacks = ("kernel", "calibration", "whitening", "sharpening", "shared_words", "document_idf")
+    lacks = tuple(name for name in INGREDIENTS if name not in ("direct", "weighing", "unlabelled"))
     hypotheses = tuple(Hypothesis(direct=share) for share in DIRECT_SHARES)
 
     def footprint(self, problem: Problem, instances: int, ways: int) -> int:

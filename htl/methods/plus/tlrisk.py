@@ -8,10 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from htl.methods.display import show_translations
+from htl.methods.plus import embeddings
+from htl.methods.plus.ablation import own_classes, own_rows
 from htl.methods.plus.base import FusedMethod
 from htl.methods.plus.fusion import Hypothesis, Views
 from htl.methods.plus.regression import LEAST_SCALE, BridgeRegression, Readout, trust
 from htl.problem import Problem, Source, holds_target_instances
+from htl.runtime.devices import memory_budget
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
 from htl.sparse import (
@@ -48,7 +51,8 @@ class TLRiskPlus(FusedMethod):
 
     Where the bridge holds instances, their words give them soft labels, which a kernel ridge
     regression learns. Through a dictionary, a target word takes the mean score of its
-    translations. A Gaussian process then adds the target's labels, if there are any.
+    translations. A text encoder scores the captions in place of their words, or adds its own scores
+    to a dictionary's. A Gaussian process then adds the target's labels, if there are any.
 
     Args:
         without: Ingredients to switch off, for an ablation; docs/plus.md lists them.
@@ -61,6 +65,7 @@ class TLRiskPlus(FusedMethod):
         True
     """
 
+    reads_embeddings = True
     lacks = ("document_idf",)
     hypotheses = tuple(
         Hypothesis(prior=prior, direct=share) for prior in PRIOR_WEIGHTS for share in DIRECT_SHARES
@@ -74,13 +79,39 @@ class TLRiskPlus(FusedMethod):
     def needs_labels(self) -> bool:
         return False
 
+    @property
+    def _fits_each_task(self) -> bool:
+        return not (self.uses("other_rows") and self.uses("other_classes"))
+
+    def footprint(self, problem: Problem, instances: int, ways: int) -> int:
+        least = memory_budget(problem.device) if self._fits_each_task else 0
+        return max(least, super().footprint(problem, instances, ways))
+
     def prepare(self, problem: Problem, tasks: Tensor) -> Views:
-        source, rows = problem.need_source(), problem.whole_bridge()
-        if holds_target_instances(problem.need_bridge().kind):
-            transferred = self._through_instances(problem, source, rows, tasks)
+        if self._fits_each_task and len(tasks) > 1:
+            raise InputError("without other_rows or other_classes, prepare one task at a time")
+        if not self.uses("other_rows"):
+            problem = own_rows(problem, tasks[0])
+        if not self.uses("other_classes"):
+            problem, tasks = own_classes(problem, tasks[0]), torch.arange(tasks.numel())[None]
+        source, tasks = problem.need_source(), tasks.to(problem.device)
+        if problem.embedded and source.embeddings is not None:
+            transferred = self._through_encoder(problem, source.embeddings, tasks)
+        elif holds_target_instances(problem.need_bridge().kind):
+            transferred = self._through_instances(problem, source, problem.whole_bridge(), tasks)
         else:
-            transferred = self._through_words(problem, source, rows, tasks)
+            transferred = self._through_words(problem, source, problem.whole_bridge(), tasks)
         return Views(problem.scaling, transferred, self.direct_view(problem))
+
+    def _through_encoder(self, problem: Problem, documents: Tensor, tasks: Tensor) -> Readout:
+        """Regress the source's labels on its embeddings, and add the scores of any bridge."""
+        source, words = problem.need_source(), problem.target.shape[1] - problem.embedded
+        regression = embeddings.source_regression(documents, source.labels, len(problem.classes))
+        of_words = documents.new_zeros(len(tasks), words, tasks.shape[1])
+        if problem.bridge is not None:
+            alone = problem.derived("words alone", lambda: embeddings.words_alone(problem))
+            of_words = self._through_words(alone, source, problem.whole_bridge(), tasks).weights
+        return embeddings.added(of_words, *(_of_tasks(part, tasks) for part in regression))
 
     def _trust(self, predicted: Tensor, actual: Tensor, tasks: Tensor) -> Tensor:
         """Report the bridge's `trust`, and return it; or 1 without ``calibration``."""
@@ -92,8 +123,12 @@ class TLRiskPlus(FusedMethod):
         self, problem: Problem, source: Source, rows: Tensor, tasks: Tensor
     ) -> Tensor:
         """(l, classes): the source's scores of the bridge's rows, centred over the classes."""
-        captions = unit_rows(take(problem.need_bridge().source, rows))
-        classes, width = len(problem.classes), self.kernel_width * self.uses("kernel")
+        bridge, classes = problem.need_bridge(), len(problem.classes)
+        if bridge.embeddings is not None and source.embeddings is not None:
+            documents = source.embeddings, source.labels, classes
+            return _centred(embeddings.caption_scores(bridge.embeddings[rows], *documents))
+        captions = unit_rows(take(bridge.source, rows))
+        width = self.kernel_width * self.uses("kernel")
         if _holds_words(source.documents):
             word_scores = _centred(_class_profiles(source.documents, source.labels, classes))
             show_translations(problem, tasks, word_scores.T[tasks], None)
@@ -121,15 +156,11 @@ class TLRiskPlus(FusedMethod):
         regression = problem.derived(key, lambda: self.regression(problem))
         readout, (held_out,) = regression.fit(labels[None], regression.choose_ridge(labels))
         bridge_trust = self._trust(held_out, labels, tasks)
-
-        def of_tasks(by_class: Tensor) -> Tensor:
-            """From (n, classes) to (tasks, n, ways), centred over each task's classes."""
-            return _centred(by_class.T[tasks].mT)
-
-        scores = Readout(readout.kernel, of_tasks(readout.weights[0]), of_tasks(readout.offsets[0]))
+        by_task = (_of_tasks(part[0], tasks) for part in (readout.weights, readout.offsets))
+        scores = Readout(readout.kernel, *by_task)
         # Regress class membership on the held-out scores. A row belongs to a class as far as its
         # centred soft label is positive, and all classes weigh the same.
-        held_out, weights = of_tasks(held_out), of_tasks(labels).clamp_min(0)
+        held_out, weights = _of_tasks(held_out, tasks), _of_tasks(labels, tasks).clamp_min(0)
         weights = weights * reciprocal(weights.sum(1, keepdim=True)) / tasks.shape[1]
         centre = weights.sum(2, keepdim=True).mT @ held_out
         covariance = (weights * (held_out - centre)).sum((1, 2))
@@ -171,7 +202,7 @@ class TLRiskPlus(FusedMethod):
             sums, counts = sums + shared_scores, counts + shared_scores.any(1, keepdim=True)
         translated = sums / counts.clamp_min(1)
         show_translations(problem, tasks, word_scores.T[tasks], translated.T[tasks])
-        weights = _centred(translated.T[tasks].mT)
+        weights = _of_tasks(translated, tasks)
         # Normalising cancels the trust, so apply it again, unless shared words carry the scores.
         strength = bridge_trust if shared is None or not shared_scores.any() else 1
         norms = squared_norms(weights.mT).mean(1).sqrt()
@@ -201,6 +232,11 @@ def _distinctive(scores: Tensor) -> Tensor:
 def _centred(by_class: Tensor) -> Tensor:
     """Scores (..., classes) less their mean over the classes."""
     return by_class - by_class.mean(-1, keepdim=True)
+
+
+def _of_tasks(by_class: Tensor, tasks: Tensor) -> Tensor:
+    """From (n, classes) to (tasks, n, ways), centred over each task's classes."""
+    return _centred(by_class.T[tasks].mT)
 
 
 def _class_profiles(

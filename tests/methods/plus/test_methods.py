@@ -166,3 +166,25 @@ def test_a_few_labels_do_not_spoil_weak_word_scores(real_data, cache):
     data = build_problem(reviews.read({"bridge", "source"}), device="cpu", cache=cache)
     none, few = (evaluate(TLRiskPlus(), *data, replace(ONE, shots=n)).accuracy for n in (0, 16))
     assert few > none - 0.02 > 0.7
+
+
+def test_without_other_rows_and_classes_a_task_sees_only_its_own():
+    problem, labels = small_problem()
+    protocol = Protocol(repeats=2, tasks=[["b", "d"], ["c", "d"]])
+    foreign = ~problem.bridge.matches[1:].any(0)
+    images = problem.bridge.target.where(~foreign[:, None], problem.bridge.target.flip(1))
+    documents = dense(problem.source.documents)
+    documents = documents.where(problem.source.labels[:, None] > 0, documents.flip(1))
+    changed = {
+        "other_rows": replace(problem, bridge=replace(problem.bridge, target=images)),
+        "other_classes": replace(problem, source=replace(problem.source, documents=documents)),
+    }
+
+    def scores(without, problem):
+        state = TLRiskPlus(without=without).prepare(problem, torch.tensor([[1, 3]]))
+        return state.of(Rows(problem.target[None]))[0]
+
+    for name, other in changed.items():
+        torch.testing.assert_close(scores(name, other), scores(name, problem))
+        assert not torch.allclose(scores(None, other), scores(None, problem))
+    assert evaluate(TLRiskPlus(without=list(changed)), problem, labels, protocol).accuracy > 0.8

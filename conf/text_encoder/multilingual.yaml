@@ -1,0 +1,1 @@
+model: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2

@@ -1,0 +1,1 @@
+model: null  # a folder, or a name on the Hugging Face hub, for sentence-transformers
