@@ -124,9 +124,10 @@ def task_batches(
     """Split the tasks into slices that fit in memory.
 
     A task has at most so many ``instances``. A classifier holds the float64 Gram matrix of the
-    ``labelled`` ones of an episode, which no slicing of the repeats can make smaller.
+    ``labelled`` ones of an episode, which no slicing of the repeats can make smaller. It is
+    counted twice, to leave room for its solver.
     """
-    cost = method.footprint(problem, instances, ways) + 2 * labelled**2
+    cost = method.footprint(problem, instances, ways) + 4 * labelled**2
     cost += repeats * _episode_cost(problem, instances, ways)
     return spans(tasks, cost, memory_budget(problem.device))
 

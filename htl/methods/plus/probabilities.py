@@ -11,14 +11,14 @@ LABELS_SHARPNESS, INSTANCES_SHARPNESS, WORDS_SHARPNESS = 3.0, 4.0, 9.0
 through the bridge's instances, or through words. Translated scores are small for their accuracy."""
 WAYS_EXPONENT = -0.25
 """The median falls with this power of the number of classes, as the labels' scale rises."""
-PRIOR_WIDTH = 0.4
-"""The standard deviation of the sharpness's logarithm. With more, single labels sway it too far."""
+PRIOR_WIDTH, PRIOR_DEGREES = 0.25, 3
+"""The logarithm has Student's t: narrow against a single label, with tails that many can reach."""
 MOST_HELD_OUT = 512
 """Of a bag's labels, rounded up to as many of each class. So many fix one number well enough."""
 REFINED_SHARPNESS = 0.85
 """Self-training widens the lead of the best class, also where that is wrong. This undoes it."""
-_DEVIATIONS = [step / 4 for step in range(-24, 25)]
-"""The grid on which the posterior is summed, in units of `PRIOR_WIDTH`."""
+_LOG_FACTORS = [step / 10 for step in range(-30, 31)]
+"""The grid on which the posterior is summed."""
 
 
 def prior_sharpness(for_pairs: float, ways: int) -> float:
@@ -52,7 +52,7 @@ def log_sharpening(held_out: Tensor, present: Tensor) -> Tensor:
         own = (factor * held_out).log_softmax(3).diagonal(dim1=2, dim2=3)
         return (own * present).sum((1, 2))
 
-    deviations = held_out.new_tensor(_DEVIATIONS)
-    logarithms = PRIOR_WIDTH * deviations
-    log_likelihoods = torch.stack([log_likelihood(factor) for factor in logarithms.exp()], 1)
-    return (log_likelihoods - deviations.square() / 2).softmax(1) @ logarithms
+    grid = held_out.new_tensor(_LOG_FACTORS)
+    log_prior = -(PRIOR_DEGREES + 1) / 2 * ((grid / PRIOR_WIDTH).square() / PRIOR_DEGREES).log1p()
+    log_likelihoods = torch.stack([log_likelihood(factor) for factor in grid.exp()], 1)
+    return (log_likelihoods + log_prior).softmax(1) @ grid
