@@ -70,13 +70,9 @@ class Components:
 
     def read(self) -> Records[Any]:
         """Read the method's roles. They show which settings a user's own data class leaves out."""
-        roles = self.method.roles
-        if (
-            self.text_encoder
-            and isinstance(self.method, TLRiskPlus)
-            and isinstance(self.data, Texts)
-        ):
-            roles -= {"bridge"} if self.data.is_left_out("bridge") else set()
+        roles, data = self.method.roles, self.data
+        if self.text_encoder and isinstance(self.method, TLRiskPlus) and isinstance(data, Texts):
+            roles -= {"bridge"} if data.is_left_out("bridge") else set()
         self.records = self.data.read(roles)
         if self.method.needs_labels and self.records.training == 0:
             cause = f"{type(self.method).__name__} needs labelled target instances"

@@ -30,8 +30,8 @@ METHOD_GROUPS = ("dissimilarity", "loss", "solver")
 """The config groups that are passed to a method as the arguments of the same names."""
 BUILT_IN = {"relations": ("G", "F"), "factors": ("U", "V", "W")}
 """HTLIC's relations and factors, which have top-level keys in the config."""
-_TOP_KEYS = """method protocol sample log report text text_encoder seed device cache_dir features data
-control tasks hydra""".split()
+_TOP_KEYS = """method protocol sample log report text text_encoder seed device cache_dir features
+data control tasks hydra""".split()
 """The other top-level keys that the commands read."""
 _DRAWS = ("protocol.shots", "protocol.total_shots", "protocol.repeats")
 """The keys for drawing the labelled instances at random."""

@@ -191,7 +191,9 @@ class DataSet(ABC, Generic[Instance]):
         entries = visible_entries(Path(str(self.root)).expanduser()) if self.root else []
         given = {self._path(each) for each in FILES} | {Path(str(self.test))}
         stems = {p.name.lower().partition(".")[0]: p for p in entries if p not in given}
-        if near := get_close_matches(role, stems) or [stem for stem in stems if role in stem]:
+        starts = ("target", "train") if role == "target" else role
+        near = [stem for stem in stems if stem.startswith(starts)]
+        if near := near or get_close_matches(role, stems, cutoff=0.8):
             cause = f"{self.root} has no {role}, but has {stems[near[0]].name}"
             raise InputError(f"{cause}; set data.{role} to that, or move it away")
         return True
@@ -300,12 +302,10 @@ class DataSet(ABC, Generic[Instance]):
 
     def _names(self, classes: Sequence[str]) -> list[tuple[int, str]]:
         """Each class's name and keywords as source documents, with its index."""
-        monitor().note(
-            "There is no source file, so the classes' names and keywords are the source."
-        )
-        groups = zip(classes, self._read_keywords(classes), strict=True)
-        names = ([name.replace("_", " ") for name in (label, *words)] for label, words in groups)
-        return [(index, name) for index, group in enumerate(names) for name in dict.fromkeys(group)]
+        monitor().note("With no source file, the classes' names and keywords are the source.")
+        keywords: list[list[str]] = self._read_keywords(classes)
+        names = [(i, name) for i, label in enumerate(classes) for name in (label, *keywords[i])]
+        return list(dict.fromkeys((index, name.replace("_", " ")) for index, name in names))
 
     def _add_source(self, records: Records[Instance]) -> None:
         """Read the source documents into the records. Each class needs at least one."""

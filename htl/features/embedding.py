@@ -56,9 +56,8 @@ def embedded(
     if unlabelled is not None:
         unlabelled = with_embeddings(unlabelled, embed(records.unlabelled))
     if bridge is not None and holds_instances:
-        bridge = replace(
-            bridge, target=with_embeddings(bridge.target, embed(records.bridge_target))
-        )
+        instances = with_embeddings(bridge.target, embed(records.bridge_target))
+        bridge = replace(bridge, target=instances)
     elif bridge is not None:  # a dictionary's words get zeros
         words = as_sparse(bridge.target)
         bridge = replace(bridge, target=Sparse(*words.parts[:3], (words.shape[0], target.shape[1])))

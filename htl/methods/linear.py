@@ -1,6 +1,7 @@
 """Linear baselines: the nearest centroid, and logistic regression on the labels or the source."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -70,10 +71,15 @@ def logistic_regression(features: Tensor, targets: Tensor, cost: float) -> tuple
         variables[1].grad = units[1] * residuals.sum(1, keepdim=True)
         return float(weights.square().sum() / 2 - cost * (targets * logarithms).sum())
 
-    settings = {"max_iter": 1000, "history_size": 10, "tolerance_grad": 1e-5, "tolerance_change": 0}
-    torch.optim.LBFGS(variables, line_search_fn="strong_wolfe", **settings).step(objective)
+    limits: dict[str, Any] = {"max_iter": 1000, "tolerance_grad": 1e-5, "tolerance_change": 1e-13}
+    solver = torch.optim.LBFGS(variables, history_size=10, line_search_fn="strong_wolfe", **limits)
+    solver.step(objective)
     weights = units[0] * variables[0]
     return weights, (units[1] * variables[1] - mean @ weights)[:, 0]
+
+
+def _check_cost(cost: float) -> None:
+    check_number("logistic_cost", cost, 1e-9, 1e9)
 
 
 @dataclass(kw_only=True)
@@ -117,7 +123,7 @@ class Logistic(Centroid):
     has_probabilities = True
 
     def __post_init__(self) -> None:
-        check_number("logistic_cost", self.logistic_cost, 1e-9, 1e9)
+        _check_cost(self.logistic_cost)
 
     def fit(self, state: Scaling, labelled: Labelled) -> Predictor:
         labelled.check_size(MOST_LABELLED)
@@ -167,7 +173,9 @@ class SourceOnly(Method[Logits]):
     logistic_cost: float = 10.0
 
     has_probabilities = reads_embeddings = True
-    __post_init__ = Logistic.__post_init__
+
+    def __post_init__(self) -> None:
+        _check_cost(self.logistic_cost)
 
     @property
     def roles(self) -> frozenset[str]:

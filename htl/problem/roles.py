@@ -266,9 +266,7 @@ class Problem:
         if replace(sample, seed=0) == self.sample == Sample():
             return self
         if sample.tags and self.bridge is not None and self.bridge.embeddings is not None:
-            raise InputError(
-                "sample.tags cannot take tags out of embeddings; use text_encoder=none"
-            )
+            raise InputError("sample.tags takes no tags out of embeddings; use text_encoder=none")
         bridge = self.bridge and replace(self.bridge, source=sample.of_tags(self.bridge.source))
         return replace(self.with_corpora(sample.of_corpus), bridge=bridge, sample=sample)
 

@@ -105,7 +105,7 @@ def test_an_encoder_reaches_a_class_that_no_caption_names(photos, cache, method)
     assert not torch.equal(shuffled.embeddings, problem.bridge.embeddings)
     with pytest.raises(InputError, match="skip_keywords"):
         controls.drop_class_keywords(problem)
-    with pytest.raises(InputError, match="sample.tags"):
+    with pytest.raises(InputError, match="takes no tags"):
         problem.sampled(Sample(tags=1))
 
 

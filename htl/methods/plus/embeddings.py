@@ -16,7 +16,7 @@ RIDGE = 1.0
 
 
 def caption_scores(captions: Tensor, documents: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """(l, classes): how near each caption is to each class's mean document, over the captions' mean.
+    """(l, classes): each caption's cosine to each class's mean document, less its mean.
 
     Some names are near to every caption, and the mean takes that away.
     """

@@ -13,6 +13,7 @@ from htl.methods import APLSA, CCA, HTLIC, HTLICPlus, Orig, Tag, TLRisk, TLRiskP
 from htl.methods.aplsa import em_step
 from htl.problem import scale
 from htl.sparse import dense, distributions, unit_rows
+from htl.sparse.rows import Rows
 
 from helpers import counts, small_problem
 

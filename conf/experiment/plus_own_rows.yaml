@@ -1,0 +1,12 @@
+# @package _global_
+# tlrisk_plus learns from the whole bridge and every class's source, and its baselines from a task's own.
+report:
+  title: tlrisk_plus on a task's own bridge rows and source documents
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      method: tlrisk_plus,search_image
+      method.without: "null,other_rows,other_classes,[other_rows,other_classes]"
+      protocol.shots: 1,16
