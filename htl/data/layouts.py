@@ -300,19 +300,22 @@ class DataSet(ABC, Generic[Instance]):
                 keywords[index] += re.findall(r"[^\s,;|]+", text)
         return [given or [label] for given, label in zip(keywords, classes, strict=True)]
 
-    def _names(self, classes: Sequence[str]) -> list[tuple[int, str]]:
-        """Each class's name and keywords as source documents, with its index."""
-        monitor().note("With no source file, the classes' names and keywords are the source.")
-        keywords: list[list[str]] = self._read_keywords(classes)
-        names = [(i, name) for i, label in enumerate(classes) for name in (label, *keywords[i])]
-        return list(dict.fromkeys((index, name.replace("_", " ")) for index, name in names))
-
     def _add_source(self, records: Records[Instance]) -> None:
         """Read the source documents into the records. Each class needs at least one."""
-        named = self._names(records.classes) if self.is_left_out("source") else None
-        for index, text in named or self._texts("source", "text", records.classes):
+        documents = self._texts("source", "text", records.classes)
+        if self.is_left_out("source"):
+            monitor().note("With no source file, the classes' names and keywords are the source.")
+            documents = _as_documents(records.classes, self._read_keywords(records.classes))
+        for index, text in documents:
             records.source_labels.append(index)
             records.source.append(text)
         present = set(records.source_labels)
         if absent := [label for index, label in enumerate(records.classes) if index not in present]:
             raise InputError(f"{self._path('source')} has no document labelled {listing(absent)}")
+
+
+def _as_documents(classes: Sequence[str], keywords: list[list[str]]) -> Iterator[tuple[int, str]]:
+    """Yield a class's index with its name, and with each of its keywords."""
+    for index, label in enumerate(classes):
+        for name in dict.fromkeys(name.replace("_", " ") for name in (label, *keywords[index])):
+            yield index, name

@@ -182,10 +182,13 @@ def test_without_other_rows_and_classes_a_task_sees_only_its_own():
     }
 
     def scores(without, problem):
-        state = TLRiskPlus(without=without).prepare(problem, torch.tensor([[1, 3]]))
+        method = TLRiskPlus(without=["calibration", *filter(None, [without])])
+        state = method.prepare(problem, torch.tensor([[1, 3]]))
         return state.of(Rows(problem.target[None]))[0]
 
     for name, other in changed.items():
         torch.testing.assert_close(scores(name, other), scores(name, problem))
         assert not torch.allclose(scores(None, other), scores(None, problem))
-    assert evaluate(TLRiskPlus(without=list(changed)), problem, labels, protocol).accuracy > 0.8
+    method, alone = TLRiskPlus(without=list(changed)), replace(protocol, tasks=[["c", "d"]])
+    both, second = (evaluate(method, problem, labels, each) for each in (protocol, alone))
+    assert torch.equal(both.accuracies[1:], second.accuracies)
