@@ -2,14 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 
+from htl.app.labels import Labels
 from htl.app.metrics import HOLDOUT_MEASURES, VALIDATION
 from htl.app.origins import CODE, DATA
-from htl.app.runs import Run, is_number, is_under, varied_keys
+from htl.app.runs import Run, is_number, is_seed, is_under, varied_keys
 
 Curves = dict[str, dict[float, list[Run]]]
-"""For each curve's label, the runs at each value of the x axis. They differ only in the seed."""
-CONDITIONS = ("data", "tasks", "protocol", "control", "seed", DATA, CODE)
-"""The keys that say what is measured. Tuning chooses among the values of the others."""
+"""For each curve's label, the runs at each value of the x axis. They differ only in seeds,
+or as a study's trials in the other settings that it tuned."""
+
+
+def is_condition(key: str) -> bool:
+    """Whether the key says what is measured. Tuning chooses among the values of the others."""
+    return is_seed(key) or is_under(key, ("data", "tasks", "protocol", "control", DATA, CODE))
+
+
+def lasting_settings(labels: Labels) -> list[str]:
+    """The varied settings that are conditions, and so set a study's trials apart."""
+    return list(filter(is_condition, labels.settings))
 
 
 def tuning_result(runs: Sequence[Run], metric: str) -> str | None:
@@ -21,7 +31,7 @@ def tuning_result(runs: Sequence[Run], metric: str) -> str | None:
     if metric in HOLDOUT_MEASURES:
         return None
     result = next(filter(None, (run.tuned_measure for run in runs)), VALIDATION)
-    keys = [key for key in varied_keys(runs) if not is_under(key, CONDITIONS)]
+    keys = [key for key in varied_keys(runs) if not is_condition(key)]
     trials = _having(runs, result)
     has_choice = any(len({run.setting_text(key) for run in trials}) > 1 for key in keys)
     return result if has_choice else None
@@ -33,17 +43,17 @@ def _having(runs: Sequence[Run], result: str) -> list[Run]:
 
 
 def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
-    """For each varied key with numeric values, the runs with this result as curves along it."""
-    all_keys, by_axis = varied_keys(runs), {}
-    keys = [key for key in all_keys if key != "seed"]
-    shown = _having(runs, result)
-    for axis in keys:
+    """For each varied key of numbers but the seeds, the runs with this result as curves along it."""
+    labels, shown, by_axis = Labels(runs), _having(runs, result), {}
+    # No two trials of a study need have a setting in common, so each would be a curve of its own.
+    keys = lasting_settings(labels) if all(run.is_trial for run in shown) else labels.settings
+    for axis in labels.settings:
         other_keys = [key for key in keys if key != axis]
         curves: Curves = {}
         for run in shown:
             if is_number(value := run.settings.get(axis)):
-                point = curves.setdefault(run.label(other_keys), {}).setdefault(value, [])
-                if all(run.identity(all_keys) != other.identity(all_keys) for other in point):
+                point = curves.setdefault(labels.label(run, other_keys), {}).setdefault(value, [])
+                if all(run.identity(labels.keys) != each.identity(labels.keys) for each in point):
                     point.append(run)
         if len(set().union(*curves.values())) > 1:
             by_axis[axis] = {label: dict(sorted(curve.items())) for label, curve in curves.items()}

@@ -41,6 +41,22 @@ def latex_text(text: str) -> str:
     return one_line(text).translate(str.maketrans(_LATEX_ESCAPES))
 
 
+def _latex_cell(text: str) -> str:
+    """`latex_text`, with a minus sign in place of the hyphen before a negative number."""
+    return re.sub(r"(?<!\S)-(?=\d+\.\d)", "$-$", latex_text(text))
+
+
+def file_name(label: str) -> str:
+    """A run's label as the name of a file or folder.
+
+    Example:
+        >>> file_name("pca, webis de/books, rank=5")
+        'pca,webis_de_books,rank=5'
+    """
+    name = re.sub(r"[^\w.,=+-]+", "_", label.replace(", ", ","))
+    return name.encode()[-200:].decode(errors="ignore")
+
+
 def latex_needs(text: str) -> str:
     r"""A comment with the engine and the preamble that a document needs to include this text.
 
@@ -72,8 +88,12 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def latex_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A LaTeX table with its cells escaped. It needs the booktabs package."""
-    top, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in [header, *rows])
-    columns = "l" + "r" * (len(header) - 1)
+    top, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [header, *rows])
+    # Words are set flush left, and numbers flush right.
+    has_words = (
+        any(re.match(r"[^\d+-]", cell) for cell in cells) for cells in zip(*rows, strict=True)
+    )
+    columns = "".join("l" if is_text else "r" for is_text in has_words) or "l" * len(header)
     start = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}"]
     tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", top, r"\midrule", *body]
     return "\n".join([*start, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}"])

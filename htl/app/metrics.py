@@ -10,9 +10,26 @@ HOLDOUT_MEASURES = ("tags_map", "instances_map", "corpus_recall_at_10")
 RETRIEVAL_MEASURES = ("target_query_map", "source_query_map")
 """The ranking measures on ``data.paired``. They read the test labels."""
 RANKING_MEASURES = (*HOLDOUT_MEASURES, *RETRIEVAL_MEASURES)
-METRICS = ("accuracy", "error", *RANKING_MEASURES)
+CLASS_MEANS = ("balanced_accuracy", "macro_f1")
+"""The measures of an episode in which every class counts alike."""
+METRICS = ("accuracy", "error", *CLASS_MEANS, *RANKING_MEASURES)
 """The values of ``report.metric``."""
 POPULARITY, VALIDATION = "popularity", "validation_accuracy"
+
+
+def result_name(metric: str) -> str:
+    """The key of ``results.json``, and the column of ``episodes.csv``, that a metric comes from."""
+    return "accuracy" if metric == "error" else metric
+
+
+def in_words(result: str) -> str:
+    """A result's name in a caption or on an axis.
+
+    Example:
+        >>> [in_words(name) for name in ("balanced_accuracy", "macro_f1", "tags_map")]
+        ['balanced accuracy', 'macro F1', 'tags_map']
+    """
+    return result if result in RANKING_MEASURES else result.replace("_", " ").replace("f1", "F1")
 
 
 def sweeper_objective(hydra: Any, config: Mapping[Any, Any]) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from htl.app.runs import Run, is_under, varied_keys
+from htl.app.runs import TRANSDUCTIVE, Run, is_under, varied_keys
 
 DATA, CODE = "data_version", "code_version"
 """The keys that number the states of the data and of the code, as if they were settings."""
@@ -21,10 +21,13 @@ def data_origin(run: Run) -> Origin:
     accuracy of ``orig`` stands in for the target's, as it is the same whatever the method.
     """
     results = run.results
-    roles = run.method, run.depends_on("sample.documents"), _settings(run, "relations")
+    optional_roles = run.depends_on("sample.documents"), run.depends_on(TRANSDUCTIVE)
+    roles = run.method, *optional_roles, _settings(run, "relations")
+    # With a network's features, a method without a bridge makes no use of the one that was read.
+    unused = () if run.depends_on("data.bridge") else ("bridge",)
     origin: dict[Hashable, object] = {roles: results["data_fingerprint"]}
     if "role_fingerprints" in results:
-        return origin | results["role_fingerprints"]
+        return origin | {k: v for k, v in results["role_fingerprints"].items() if k not in unused}
     if results["orig_accuracy"] is None:
         return origin
     setup = _settings(run, "protocol", "seed", "features", "text", "method.svm_cost")

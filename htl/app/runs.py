@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from htl.app.metrics import HOLDOUT_MEASURES, POPULARITY, RANKING_MEASURES
+from htl.app.metrics import HOLDOUT_MEASURES, POPULARITY, RANKING_MEASURES, result_name
 from htl.app.results import EPISODES, FORMAT_VERSION, QUERIES, RESULTS
 from htl.runtime.errors import InputError
 
@@ -18,7 +18,13 @@ MACHINE_KEYS = ("cache_dir", "device")
 """The keys that say where a run computes, and not what."""
 TRANSDUCTIVE = "protocol.transductive"
 """The key that tells runs apart however it was set. Results that lack it were not transductive."""
-_UNLABELLED = (("control", "none"), ("method.without", "null"))
+CODEBOOK_SEED = "features.seed"
+UNCHANGED = (
+    ("control", "none"),
+    ("method.without", "null"),
+    ("text_encoder", "none"),
+    (TRANSDUCTIVE, "false"),
+)
 """The settings that mean "unchanged", which a run's label leaves out."""
 
 
@@ -54,6 +60,11 @@ def short_names(keys: Iterable[str]) -> dict[str, str]:
 def is_under(key: str, prefixes: Iterable[str]) -> bool:
     """Whether a dotted key is one of the prefixes, or is nested in one."""
     return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def is_seed(key: str) -> bool:
+    """Whether the key is a seed, such as ``seed`` or ``features.seed``. Reports pool over those."""
+    return key.rpartition(".")[2] == "seed"
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -102,6 +113,11 @@ class Run:
         return name if name in HOLDOUT_MEASURES else None
 
     @property
+    def is_trial(self) -> bool:
+        """Whether a sweeper such as Optuna chose the run's settings."""
+        return bool(self.results.get("tuned_on"))
+
+    @property
     def _ranking(self) -> dict[str, Any]:
         return self.results.get("ranking") or {}
 
@@ -113,12 +129,12 @@ class Run:
         """
         if name in RANKING_MEASURES:
             return self._ranking.get(name)
-        return self.results.get("accuracy" if name == "error" else name)
+        return self.results.get(result_name(name))
 
     def built_in_baseline(self, name: str) -> float | None:
         """That result of ``popularity`` for a ranking measure, and otherwise of ``orig``."""
         if name not in RANKING_MEASURES:
-            return self.results["orig_accuracy"]
+            return self.results.get(f"orig_{result_name(name)}")
         return self._ranking.get(POPULARITY, {}).get(name)
 
     @cached_property
@@ -144,16 +160,7 @@ class Run:
     def identity(self, keys: Iterable[str]) -> tuple[object, ...]:
         """A value that is equal for runs which differ in none of the keys that they depend on."""
         settings = self.effective_settings(keys).items()
-        return self.method, *(setting for setting in settings if setting not in _UNLABELLED)
-
-    def label(self, keys: Sequence[str]) -> str:
-        """A name for a legend: the method and its values of the keys, as in ``pca, rank=5``."""
-        names, words = short_names(keys), [self.method]
-        for key, value in self.effective_settings(keys).items():
-            if key != "method" and (key, value) not in _UNLABELLED:
-                is_group = key in self.results["choices"] and "." not in key
-                words.append(value if is_group else f"{names[key]}={value}")
-        return ", ".join(words)
+        return self.method, *(setting for setting in settings if setting not in UNCHANGED)
 
     def episodes(self, column: str = "accuracy") -> list[list[float]]:
         """A column of ``episodes.csv`` as (tasks, repeats)."""

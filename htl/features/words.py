@@ -1,6 +1,7 @@
 """Tokenising texts, and counting their stemmed words."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -113,6 +114,34 @@ class Analyzer:
         matrix = Sparse(offsets, columns, columns, (len(pieces), len(distinct)))
         return words, matrix.with_columns(_word_indices(distinct, words), len(words))
 
+    def _pieces(self, tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """The normalised pieces of all the tokens, and the offset of each token's first one."""
+        normalised = self._normalised(tokens.to_pylist())
+        normalised = pc.replace_substring_regex(normalised, f"{self.unspaced}+", r" \0 ")
+        # A token such as "dog,cat" holds several pieces, and an unspaced piece several words.
+        piece_lists = pc.split_pattern_regex(normalised, _BETWEEN_WORDS)
+        return pc.utf8_trim(piece_lists.flatten(), "'"), piece_lists.offsets
+
+    def spellings(self, texts: Sequence[str]) -> dict[str, str]:
+        """Each stem's most common spelling in the texts, in lower case.
+
+        Example:
+            >>> Analyzer("english").spellings(["Puppies, a puppy and blurry puppies"])
+            {'puppi': 'puppies', 'blurri': 'blurry'}
+        """
+        tokens = pc.utf8_split_whitespace(pa.array(texts, pa.large_string())).flatten()
+        distinct, uses = pc.value_counts(tokens).flatten()
+        if not len(distinct):
+            return {}
+        pieces, offsets = self._pieces(distinct)
+        totals: Counter[str] = Counter()
+        for piece, n in zip(pieces.to_pylist(), np.repeat(uses, np.diff(offsets)), strict=True):
+            totals[piece] += n
+        words, common = [word for word, _ in totals.most_common()], dict[str, str]()
+        for stem, word in zip(self._stems(words), words, strict=True):
+            common.setdefault(stem, word)
+        return {stem: word for stem, word in common.items() if stem}
+
     def count(self, texts: Sequence[str]) -> Counts:
         """Count the stemmed words of each text, on the CPU.
 
@@ -121,13 +150,10 @@ class Analyzer:
         """
         token_lists = pc.utf8_split_whitespace(pa.array(texts, pa.large_string()))
         tokens = token_lists.flatten().dictionary_encode()
-        distinct = self._normalised(tokens.dictionary.to_pylist())
-        distinct = pc.replace_substring_regex(distinct, f"{self.unspaced}+", r" \0 ")
-        # A token such as "dog,cat" holds several pieces, and an unspaced piece several words.
-        piece_lists = pc.split_pattern_regex(distinct, _BETWEEN_WORDS)
-        pieces = pc.utf8_trim(piece_lists.flatten(), "'").dictionary_encode()
+        all_pieces, piece_offsets = self._pieces(tokens.dictionary)
+        pieces = all_pieces.dictionary_encode()
         words, piece_words = self._piece_words(pieces.dictionary)
-        token_words = _chained(piece_words, pieces.indices, piece_lists.offsets)
+        token_words = _chained(piece_words, pieces.indices, piece_offsets)
         occurrences = _chained(token_words, tokens.indices, token_lists.offsets)
         rows = torch.repeat_interleave(occurrences.offsets.diff())
 

@@ -193,13 +193,13 @@ class CollectiveMethod(Method[State]):
         train(module, iterations or self.max_iterations, on_iteration, curves)
 
     def report(
-        self, module: "CMF", problem: Problem, tasks: Tensor, rows: Tensor, loadings: Tensor
+        self, module: "CMF", problem: Problem, task: Tensor | None, rows: Tensor, loadings: Tensor
     ) -> None:
-        """Report on a fit, and show its factors on the first task's bridge rows (l,)."""
+        """Report on a fit, and show its factors on bridge rows (l,). A task of None is all tasks."""
         monitor().measure("cmf_objective", module.objective)
         monitor().measure("cmf_iterations", module.iterations)
         monitor().measure("cmf_converged", module.converged)
-        show_factors(problem, tasks, rows, loadings, module.model.entries("V")[0])
+        show_factors(problem, task, rows, loadings, module.model.entries("V")[0])
 
 
 @dataclass
@@ -279,7 +279,7 @@ class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
             module = self.module(problem, g)
             self.train(module, partial(_projection, problem, module), None)
         loadings = (g.left @ module.model.entries("U"))[0, : len(shown)]
-        self.report(module, problem, tasks[0], shown, loadings)
+        self.report(module, problem, None if self.bridge == "all" else tasks[0], shown, loadings)
         return _projection(problem, module)
 
     def ranker(self, problem: Problem) -> Ranker:

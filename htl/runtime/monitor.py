@@ -70,10 +70,13 @@ class Monitor:
         """Report a diagnostic. ``values`` is (tasks,), for the current batch of tasks."""
 
     def show_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
-        """Show words that a method learned: for each row's name, its words, strongest first."""
+        """Show words that a method learned: for each row's name, its stems, strongest first."""
 
     def show_bridge_rows(self, name: str, rows: Tensor) -> None:
-        """Show bridge rows as a grid. ``rows`` is (grid rows, examples), of indices."""
+        """Show bridge rows as a grid, with a row for each row of the words that were shown last.
+
+        ``rows`` is (grid rows, examples), of indices.
+        """
 
     def curves(self, group: str) -> CurveWriter:
         """Start a new set of curves, and return the function that adds a step to them."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from htl.app.curves import CONDITIONS
+from htl.app.curves import is_condition
 from htl.app.metrics import POPULARITY, RANKING_MEASURES
 from htl.app.origins import CODE, DATA, same_origin
 from htl.app.runs import Run, is_under
@@ -63,21 +63,32 @@ class Baseline:
 
         A trial's baseline has its own best settings, so only their conditions must agree.
         """
-        keys = [key for key in self._keys if key not in (self.key, DATA, CODE)]
-        keys = [k for k in keys if not is_trial or k == "method" or is_under(k, CONDITIONS)]
-        # Another option of a group has other settings, and another loss may have another solver.
-        # These only choose among several baselines. The settings under method are common to all.
-        groups = {"method": [], "loss": ["loss", "solver"]}.get(self.key, [self.key])
-        required = [key for key in keys if not is_under(key, groups)]
-        # The protocol and the seed make the episodes, so they must agree however they were set.
-        required += [k for k in run.settings if is_under(k, ("protocol", "seed")) and k != self.key]
         matches = [other for other in runs if self._can_pair(other, run)]
-        for compared in (required, keys):
-            matches = [other for other in matches if _has_settings(other, run, compared)]
+        for compared in self._compared(run, is_trial):
+            matches = [other for other in matches if not _differing(other, run, compared)]
             # The same run may have been made twice, or for settings that it does not read.
             if len({other.identity(self._keys) for other in matches}) == 1:
                 return matches[0]
         return None
+
+    def obstacles(self, run: Run, runs: Sequence[Run], is_trial: bool) -> list[str]:
+        """The settings in which the most similar baseline differs from ``run``, and must not."""
+        required, _ = self._compared(run, is_trial)
+        differing = (_differing(other, run, required) for other in runs if self.holds(other))
+        return min(differing, key=len, default=[])
+
+    def _compared(self, run: Run, is_trial: bool) -> tuple[list[str], list[str]]:
+        """The keys in which a baseline must agree with the run, and those that choose among them."""
+        keys = [key for key in self._keys if key not in (self.key, DATA, CODE)]
+        keys = [k for k in keys if not is_trial or k == "method" or is_condition(k)]
+        # Another option of a group has other settings, and another loss may have another solver.
+        # These only choose among several baselines. The settings under method are common to all,
+        # but for an ablation, which is compared with the whole baseline unless that has it too.
+        own = {"method": ["method.without"], "loss": ["loss", "solver"]}.get(self.key, [self.key])
+        required = [key for key in keys if not is_under(key, own)]
+        # The protocol and the seed make the episodes, so they must agree however they were set.
+        required += [k for k in run.settings if is_under(k, ("protocol", "seed")) and k != self.key]
+        return required, keys
 
     def _can_pair(self, other: Run, run: Run) -> bool:
         """Whether ``other`` is a baseline with the tasks, data and code of ``run``."""
@@ -85,7 +96,7 @@ class Baseline:
         return self.holds(other) and has_tasks and same_origin(run, other, self.key)
 
 
-def _has_settings(other: Run, run: Run, keys: Sequence[str]) -> bool:
-    """Whether ``other`` agrees with ``run`` in those of the keys that it depends on."""
+def _differing(other: Run, run: Run, keys: Sequence[str]) -> list[str]:
+    """Those of the keys that ``other`` depends on, and in which it differs from ``run``."""
     settings = other.effective_settings(keys)
-    return all(run.setting_text(key) == value for key, value in settings.items())
+    return [key for key, value in settings.items() if run.setting_text(key) != value]

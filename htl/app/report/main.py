@@ -21,7 +21,7 @@ def write_report(
         output: The folder to write to.
         baseline: What the runs are compared with: ``KEY=VALUE``, a method or ``popularity``. By
             default ``orig``, or ``popularity`` for a ranking measure.
-        metric: ``accuracy``, ``error`` or a ranking measure. By default the runs' own choice.
+        metric: One of `METRICS`, such as ``accuracy`` or ``macro_f1``. By default the runs' own.
 
     Returns:
         The report as Markdown, without its figures.

@@ -112,10 +112,12 @@ class Job:
         results, recorder = self.results, self.recorder
         results["config"] = settings = resolve(self.config)
         results["code"] = code_digests(settings)  # read before it is imported, so never newer
-        components = build_components(self.config)
         results["tuned_on"] = (
             sweeper_objective(HydraConfig.get(), settings) if self.in_sweep else None
         )
+        if results["tuned_on"]:  # a study may try the same settings again, in the same folder
+            results["tried"] = [*self.files.results().get("tried", ()), time.time()]
+        components = build_components(self.config)
         distributed.join()
         outputs = [EPISODES, PREDICTIONS] if components.log.predictions else [EPISODES]
         outputs += [QUERIES] if components.holdout or components.retrieves else []
@@ -140,8 +142,8 @@ class Job:
         earlier = distributed.from_first(self.files.finished) if self.in_sweep else {}
         if earlier.get("key") == key:
             print("Finished before, with the same config, data and code.\n")
-            of_sweep = "job", "swept", "overrides", "tuned_on"
-            self.results = earlier | {name: results[name] for name in of_sweep}
+            of_sweep = "job", "swept", "overrides", "tuned_on", "tried"
+            self.results = earlier | {name: results[name] for name in of_sweep if name in results}
             write_results(self.folder, self.results)
             self.files.remove(TRACEBACK)
             return
@@ -149,11 +151,10 @@ class Job:
         self.started = True
         self._save(error="the run did not finish: it was stopped, or is still going")
         self.files.reserve(outputs)
-        with self.files.reserving_events():
-            recorder.writer.flush()
-        recorder.bridge, recorder.key = records.bridge_target, key
+        self._open_events()
+        recorder.records, recorder.bridge, recorder.key = records, records.bridge_target, key
         results |= run_experiment(results["method"], components, records, recorder)
-        board.write_result(recorder.writer, Run(self.folder, results))
+        board.write_result(recorder.writer, Run(self.folder, results | {"status": "ok"}))
         recorder.close()
         results["status"] = "ok"
         self._save()
@@ -161,6 +162,11 @@ class Job:
             checkpoint.unlink()
             with suppress(OSError):
                 checkpoint.parent.rmdir()
+
+    def _open_events(self) -> None:
+        """Open TensorBoard's file, if it is not open, as one of the run's own."""
+        with self.files.reserving_events():
+            self.recorder.writer.flush()
 
     def _save(self, **extra: object) -> None:
         """Write ``results.json``, with the times and notes so far."""
@@ -189,7 +195,7 @@ class Job:
     def _record_failure(self, cause: str, details: str) -> None:
         """Write the traceback and the status. A rerun that cannot start changes no results."""
         self.files.check([])
-        if not self.files.finished():
+        if is_listed := not self.files.finished():
             if self.started:
                 self.files.remove(EPISODES, PREDICTIONS, QUERIES)  # they may be incomplete
             else:
@@ -197,3 +203,7 @@ class Job:
             self._save(status="failed", error=cause)
         self.files.reserve([TRACEBACK])
         write_text(self.folder / TRACEBACK, details)
+        if is_listed:
+            self._open_events()
+            failure = self.results | {"status": "failed", "error": cause}
+            board.write_hparams(self.recorder.writer, Run(self.folder, failure))

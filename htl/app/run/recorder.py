@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,8 +15,11 @@ from torch.utils.tensorboard import SummaryWriter
 
 from htl.app.console import Console
 from htl.app.results import CHECKPOINTS
-from htl.app.run.board import photo_grid, word_table
+from htl.app.run.board import word_table, write_mosaic
+from htl.app.run.spellings import spellings
+from htl.data import Records
 from htl.data.images import Photo
+from htl.methods.display import TRANSLATIONS
 from htl.runtime.distributed import from_each
 from htl.runtime.monitor import CurveWriter
 
@@ -28,6 +31,7 @@ class Recorder(Console):
         folder: The run's folder.
         device: The run's device, which is synchronised before a stage's time is taken.
         key: The run's `run_key`. It names the checkpoints, so only the same run resumes from them.
+        records: The run's data, for spelling out the stems that are shown.
         bridge: The target side of the bridge rows, for showing their images.
         kept_curves: The curves of the first batch of tasks, for ``htl-report``.
         seconds: The time spent in each stage.
@@ -38,6 +42,7 @@ class Recorder(Console):
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.device, self.key = folder, torch.device("cpu"), ""
+        self.records: Records[Any] | None = None
         self.bridge: Sequence[Photo | str] = ()
         self.kept_curves: dict[str, list[float]] = defaultdict(list)
         self.seconds: dict[str, float] = defaultdict(float)
@@ -47,6 +52,8 @@ class Recorder(Console):
         self._measures: dict[str, list[Tensor]] = defaultdict(list)
         self._calls: Counter[tuple[str, str]] = Counter()
         self._in_stage = False
+        self._displays: list[Callable[[], None]] = []
+        self._last_words: tuple[str, dict[str, Sequence[str]]] = "", {}
 
     @cached_property
     def writer(self) -> SummaryWriter:
@@ -79,6 +86,15 @@ class Recorder(Console):
         finally:
             self._in_stage = False
             self.seconds[name] += time.perf_counter() - start
+        while self._displays:
+            self._displays.pop(0)()
+
+    def _display(self, write: Callable[[], None]) -> None:
+        """Write something to TensorBoard as soon as that adds to no stage's time."""
+        if self._in_stage:
+            self._displays.append(write)
+        else:
+            write()
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -105,13 +121,18 @@ class Recorder(Console):
 
     def show_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
         if self._call_number("words", name) == 1:
-            self.writer.add_text(name, word_table(title, rows), 0)
+            self._display(partial(self._write_words, name, title, rows))
+
+    def _write_words(self, name: str, title: str, rows: Mapping[str, Sequence[str]]) -> None:
+        words = spellings(self.records, name == TRANSLATIONS) if self.records else {}
+        self._last_words = title, {row: [words.get(s, s) for s in rows[row]] for row in rows}
+        self.writer.add_text(name, word_table(*self._last_words), 0)
 
     def show_bridge_rows(self, name: str, rows: Tensor) -> None:
         has_photos = self.bridge and isinstance(self.bridge[0], Photo)
         if has_photos and self._call_number("bridge_rows", name) == 1:
             photos: Any = [[self.bridge[index] for index in row] for row in rows.tolist()]
-            self.writer.add_image(name, photo_grid(photos), 0)
+            self._display(lambda: write_mosaic(self.writer, name, photos, *self._last_words))
 
     def curves(self, group: str) -> CurveWriter:
         batch = self._call_number("curves", group)

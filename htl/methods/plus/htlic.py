@@ -105,7 +105,7 @@ class HTLICPlus(CollectiveMethod[Views], FusedMethod):
         monitor().measure("bridge_trust", fit.trust.expand(len(tasks)))
         monitor().measure("penalty", fit.trust.new_full((len(tasks),), fit.penalty))
         loadings = fit.features @ fit.module.model.entries("U")[0]
-        self.report(fit.module, problem, tasks[0], problem.whole_bridge(), loadings)
+        self.report(fit.module, problem, None, problem.whole_bridge(), loadings)
         return self._task_views(problem, tasks, fit)
 
     def ranker(self, problem: Problem) -> Ranker:

@@ -1,0 +1,89 @@
+"""Empty figures for one column of a paper, with their axes, legends and footnotes."""
+
+import math
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from htl.app.curves import is_geometric
+from htl.app.labels import abridged
+
+_AXIS_NAMES = {
+    "protocol.shots": "labelled instances per class",
+    "protocol.total_shots": "labelled instances per task",
+    "method.rank": "latent factors g",
+    "method.tradeoff": "weight λ of the bridge",
+    "method.target_weight": "weight λ of the target labels",
+    "method.images_per_word": "bridge images per source word K",
+    "sample.documents": "documents, at most",
+    "sample.bridge_rows": "bridge rows per task, at most",
+    "sample.tags": "tags per bridge row, at most",
+    "sample.irrelevant": "share of irrelevant bridge rows",
+}
+"""The label of the x axis for a swept key. Any other key is its own label."""
+_TICK_GAP = 4
+"""The least space between two labels of an x axis, in points."""
+_MOST_TICKS = 12
+"""With more swept values, the ticks of a logarithmic axis are powers of ten."""
+
+
+def canvas(xlabel: str, ylabel: str, height: float = 2.3) -> tuple[Figure, Axes]:
+    """An empty figure with a grid. The height is in inches."""
+    figure = Figure(figsize=(3.4, height))
+    return figure, panel(figure, xlabel, ylabel)
+
+
+def panel(figure: Figure, xlabel: str, ylabel: str, *position: int) -> Axes:
+    """Add axes with a grid, at a position as ``add_subplot`` takes it."""
+    axes = figure.add_subplot(*position, xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    axes.grid(color="0.92", linewidth=0.6)
+    return axes
+
+
+def legend(axes: Axes, columns: int = 2) -> None:
+    """Put a legend above the axes, in one column if its labels are long."""
+    longest = max(map(len, axes.get_legend_handles_labels()[1]), default=0)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=1 if longest > 30 else columns)
+
+
+def swept_canvas(key: str, ylabel: str, swept: Iterable[float]) -> tuple[Figure, Axes]:
+    """An empty figure whose x axis has a scale and ticks that suit the swept key's values."""
+    figure, axes = canvas(_AXIS_NAMES.get(key, key), ylabel)
+    if is_geometric(values := sorted(set(swept))):
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_locator(NullLocator())
+        if len(values) > _MOST_TICKS or any(float(abridged(value)) != value for value in values):
+            low, high = math.floor(math.log10(values[0])), math.ceil(math.log10(values[-1]))
+            values = [10.0**power for power in range(low, high + 1)]
+        axes.set_xticks(values, list(map(_tick_label, values)))
+    elif all(value == int(value) for value in values):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure, axes
+
+
+def _tick_label(value: float) -> str:
+    """A value in few characters: a power of two below 1 is a fraction."""
+    return f"1/{1 / value:g}" if value < 1 and math.log2(value).is_integer() else f"{value:g}"
+
+
+def space_out_ticks(figure: Figure) -> None:
+    """Leave out each label of an x axis that would touch the one before it."""
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        edge, (low, high) = -math.inf, axes.get_xlim()
+        for place, label in zip(axes.get_xticks(), axes.get_xticklabels(), strict=True):
+            if (box := label.get_window_extent()).x0 < edge:
+                label.set_visible(False)
+            elif low <= place <= high:
+                edge = box.x1 + _TICK_GAP * figure.dpi / 72
+
+
+def add_footnote(figure: Figure, text: str) -> None:
+    """Write small print under the label of the last panel's x axis."""
+    axes, place = figure.axes[-1], {"xy": (0.5, 0), "xytext": (0, -4), "ha": "center", "va": "top"}
+    style: dict[str, Any] = {"textcoords": "offset points", "fontsize": 6, "color": "0.3", **place}
+    axes.annotate(textwrap.fill(text, 70), xycoords=axes.xaxis.label, **style)
