@@ -39,3 +39,14 @@ def test_one_task_gives_an_interval_over_repeats_and_one_episode_none():
         stats.ttest_1samp(values, 0).confidence_interval().high
     )
     assert estimate([[0.1]], ["abc"]).margin is None
+
+
+def test_codebooks_widen_the_interval_as_in_welchs_test():
+    repeats, codebooks = [0.5, 0.6, 0.8, 0.7], [0.6, 0.62, 0.73]
+    low, high = stats.ttest_ind(repeats, codebooks, equal_var=False).confidence_interval()
+    assert estimate([repeats], [("a", "b")], codebooks).margin == pytest.approx((high - low) / 2)
+    alone = estimate([[0.65]], [("a", "b")], codebooks)
+    assert alone.unit == "codebooks"
+    assert 0.65 + alone.margin == pytest.approx(
+        stats.ttest_1samp(codebooks, 0).confidence_interval().high
+    )

@@ -43,7 +43,7 @@ def _having(runs: Sequence[Run], result: str) -> list[Run]:
 
 
 def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
-    """For each varied key of numbers but the seeds, the runs with this result as curves along it."""
+    """For each varied number but the seeds, the runs with this result as curves along it."""
     labels, shown, by_axis = Labels(runs), _having(runs, result), {}
     # No two trials of a study need have a setting in common, so each would be a curve of its own.
     keys = lasting_settings(labels) if all(run.is_trial for run in shown) else labels.settings

@@ -1,5 +1,6 @@
 """Short names for runs, their data sets and their settings, in tables, legends and TensorBoard."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from pathlib import PurePath
@@ -31,7 +32,6 @@ class Labels:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.keys = varied_keys(runs)
-        self.settings = [key for key in self.keys if not is_seed(key) and key not in _DATA_SET]
         self._names = short_names(key for key in self.keys if key not in _DATA_SET)
         self._values: dict[str, dict[str, str]] = {}
         for key in self._names:
@@ -39,6 +39,8 @@ class Labels:
             self._values[key] = _shortest(values, partial(_abridged_setting, values))
         self._data_sets = _shortest(map(_data_settings, runs), _data_set_name)
         self.has_data_sets = len({_data_settings(run) for run in runs if run.ok}) > 1
+        keys = [key for key in self._names if not is_seed(key)]
+        self.settings = [key for key in keys if not _is_file_of_data_set(key, runs)]
 
     def data_set(self, run: Run) -> str:
         """The name of the run's data set, such as ``flickr`` or ``webis de-books``."""
@@ -123,11 +125,20 @@ def _data_settings(run: Run) -> tuple[tuple[str, str], ...]:
     return tuple((key, str(run.settings[key])) for key in _DATA_SET if run.settings.get(key))
 
 
+def _is_file_of_data_set(key: str, runs: Sequence[Run]) -> bool:
+    """Whether the key names a file, of which each data set has just one."""
+    files = {(_data_settings(run), run.setting_text(key)) for run in runs if run.depends_on(key)}
+    is_file = key.startswith("data.") and any(re.search(r"/|\.[a-z]", text) for _, text in files)
+    return is_file and len(files) == len(dict(files))
+
+
 def _data_set_name(settings: tuple[tuple[str, str], ...], detail: int) -> str:
     """The data's folder and the benchmark's part. Details are parent folders, and then all keys."""
     values = dict(settings)
     place = next((values[key] for key in _PLACES if key in values), "")
     if detail == _MOST_DETAIL:
-        return " ".join(abridged(value, 0 if value == place else 1) for value in values.values())
+        return " ".join(values.values())
+    if detail == _MOST_DETAIL - 1:
+        return " ".join(map(abridged, values.values()))
     name = abridged(place, detail).strip(".") or values.get("data", "data")
     return " ".join([name, *(values[key] for key in _PARTS if key in values)])

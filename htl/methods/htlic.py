@@ -195,7 +195,7 @@ class CollectiveMethod(Method[State]):
     def report(
         self, module: "CMF", problem: Problem, task: Tensor | None, rows: Tensor, loadings: Tensor
     ) -> None:
-        """Report on a fit, and show its factors on bridge rows (l,). A task of None is all tasks."""
+        """Report on one task's fit, or with None on all tasks', and show it on rows (l,)."""
         monitor().measure("cmf_objective", module.objective)
         monitor().measure("cmf_iterations", module.iterations)
         monitor().measure("cmf_converged", module.converged)

@@ -88,9 +88,9 @@ def test_a_tuning_sweep_is_ranked_by_validation_accuracy(htl, command):
     markdown = command(main, "sweep").out
     assert [float(row["validation_accuracy"]) for row in summary()] == list(validation.values())
     assert [row["method.rank"] for row in summary() if row["best"] == "True"] == ["2", "2"]
-    trials = re.findall(r"\| pca \| (\d) \| \d \| [\d.]+ \| (\w*) \|", markdown)
-    assert trials == [("2", "best")] * 2 + [("1", "")] * 2 + [("8", "")] * 2
-    assert re.findall(r"\| pca \| (\d) \| \d \| [\d.]+ ±", markdown) == ["2", "2"]
+    trials = re.findall(r"\| pca \| (\d) \| 2 \| ([\d.]+) \| (\w*) \|", markdown)
+    assert trials == [("2", "85.0", "best"), ("1", "77.5", ""), ("8", "50.0", "")]
+    assert re.findall(r"\| pca \| (\d) \| \d \| [\d.]+ ±", markdown) == ["2"]
     figures = sorted(file.stem for file in Path("sweep").glob("*_vs_*.png"))
     assert figures == ["validation_accuracy_vs_method.rank"]
     assert list(curve("sweep/curves/pca", "validation_accuracy_vs/method.rank")) == [1, 2, 8]
@@ -194,9 +194,9 @@ def test_results_of_format_1_still_give_their_report(command):
     assert float(orig["accuracy"]) == pytest.approx(0.794753)
     assert float(htlic["difference"]) == pytest.approx(0.896605 - 0.794753, abs=1e-6)
     options = "--output", "report", "--metric", "tags_map"
-    assert (
-        "no run has tags_map" in command(main, Path(__file__).with_name("format_1"), *options).err
-    )
+    old = Path(__file__).with_name("format_1")
+    assert "no run has tags_map" in command(main, old, *options).err
+    assert "no run has macro_f1" in command(main, old, *options[:-1], "macro_f1").err
 
 
 def test_what_is_no_sweep_is_refused(command, tmp_path):

@@ -4,8 +4,11 @@ import math
 from pathlib import Path
 
 import optuna
+import pytest
 from omegaconf import OmegaConf
 
+from htl.app.report.comparison import Comparison
+from htl.app.report.trials import study_figures
 from htl.app.runs import read_runs
 
 STUDY = (
@@ -36,6 +39,13 @@ def test_a_study_maximises_the_validation_accuracy_and_outlives_failed_trials(ht
     best = OmegaConf.load("sweep/optimization_results.yaml")
     assert scores[12] > scores[1]
     assert (dict(best.best_params), best.best_value) == ({"protocol.shots": 12}, scores[12])
+    figures = dict(study_figures(Comparison(read_runs([Path("sweep")]))))
+    assert list(figures) == ["trials", "validation_accuracy_vs_protocol.shots"]
+    *scored, record, crosses = figures["trials"].axes[0].lines
+    drawn = {x: y for line in scored for x, y in line.get_xydata()}
+    assert drawn == {t.number + 1: pytest.approx(100 * t.value) for t in trials if t not in failed}
+    assert list(crosses.get_xdata()) == [trial.number + 1 for trial in failed]
+    assert record.get_ydata()[-1] == pytest.approx(100 * best.best_value)
 
 
 def test_a_study_whose_trials_all_fail_names_no_best(htl):

@@ -78,7 +78,7 @@ class Baseline:
         return min(differing, key=len, default=[])
 
     def _compared(self, run: Run, is_trial: bool) -> tuple[list[str], list[str]]:
-        """The keys in which a baseline must agree with the run, and those that choose among them."""
+        """The keys in which a baseline must agree with the run, and those that choose one."""
         keys = [key for key in self._keys if key not in (self.key, DATA, CODE)]
         keys = [k for k in keys if not is_trial or k == "method" or is_condition(k)]
         # Another option of a group has other settings, and another loss may have another solver.

@@ -71,15 +71,18 @@ def _tick_label(value: float) -> str:
 
 
 def space_out_ticks(figure: Figure) -> None:
-    """Leave out each label of an x axis that would touch the one before it."""
+    """Leave out labels of an x axis, until they are as far apart as the widest one needs."""
     figure.draw_without_rendering()
     for axes in figure.axes:
-        edge, (low, high) = -math.inf, axes.get_xlim()
-        for place, label in zip(axes.get_xticks(), axes.get_xticklabels(), strict=True):
-            if (box := label.get_window_extent()).x0 < edge:
+        (low, high), last = axes.get_xlim(), -math.inf
+        ticks = zip(axes.get_xticks(), axes.get_xticklabels(), strict=True)
+        boxes = {label: label.get_window_extent() for x, label in ticks if low <= x <= high}
+        room = max((box.width for box in boxes.values()), default=0) + _TICK_GAP * figure.dpi / 72
+        for label, box in boxes.items():
+            if (middle := (box.x0 + box.x1) / 2) < last + room:
                 label.set_visible(False)
-            elif low <= place <= high:
-                edge = box.x1 + _TICK_GAP * figure.dpi / 72
+            else:
+                last = middle
 
 
 def add_footnote(figure: Figure, text: str) -> None:

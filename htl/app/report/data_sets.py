@@ -57,7 +57,7 @@ class ByDataSet:
         return ", ".join([self._labels.data_set(run), *self._labels.words(run, self._column_keys)])
 
     def _add_built_in_baseline(self) -> None:
-        """Give a row to the ``orig`` or ``popularity`` that runs measure, where they agree on it."""
+        """Give a row to the ``orig`` or ``popularity`` that runs measure, where they agree."""
         comparison = self._comparison
         name = POPULARITY if comparison.is_ranking else "orig"
         measured: dict[str, list[Pool]] = {}

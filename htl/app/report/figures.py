@@ -1,6 +1,7 @@
 """The report's figures, sized for one column of a paper, as PDF and PNG."""
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -29,7 +30,7 @@ from htl.app.report.trials import study_figures
 from htl.app.report.unlabelled import describe_unlabelled
 from htl.app.runs import Run
 
-_MOST_CURVES = len(_STYLE["axes.prop_cycle"])
+_MOST_CURVES = len(STYLE["axes.prop_cycle"])
 """A figure with more curves is not drawn, because two of them would look alike."""
 _PANELS_IN_A_ROW, _MOST_PANELS = 3, 60
 """The layout of the objective's figure, which has a panel for each loss."""
@@ -42,7 +43,8 @@ def write_figures(comparison: Comparison, folder: Path) -> list[str]:
     names = []
 
     def save(name: str, figure: Figure, runs: list[Run]) -> None:
-        add_footnote(figure, describe_unlabelled(runs))
+        spread = "With 95% intervals. " if name.startswith("difference") else ""
+        add_footnote(figure, spread + describe_unlabelled(runs))
         for suffix in ("pdf", "png"):
             figure.savefig(folder / f"{name}.{suffix}", dpi=200, bbox_inches="tight")
         names.append(name)
@@ -153,7 +155,9 @@ def _forest_plot(comparison: Comparison, groups: dict[str, list[Run]]) -> Figure
     labels, means, margins = _differences(comparison, groups)
     if not labels:
         return None
-    figure, axes = canvas(_difference_label(comparison), "", height=0.5 + 0.25 * len(labels))
+    labels = [textwrap.fill(label, 32, break_long_words=False) for label in labels]
+    height = 0.5 + len(labels) * (0.25 + 0.12 * max(label.count("\n") for label in labels))
+    figure, axes = canvas(_difference_label(comparison), "", height)
     axes.axvline(0, color="0.5", linewidth=0.8, marker="")
     axes.errorbar(means, labels, xerr=margins, linestyle="", capsize=2)
     axes.set_ylim(len(labels) - 0.5, -0.5)

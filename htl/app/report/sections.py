@@ -87,9 +87,9 @@ def by_trial(comparison: Comparison, result: str) -> Section:
 
 def by_run(comparison: Comparison) -> Section:
     """A row for each pool of runs: its settings, the metric, and its paired difference."""
-    data_sets = [comparison.labels.data_set(runs[0]) for runs in comparison.pools]
-    order = dict(zip(map(id, comparison.pools), map(data_sets.index, data_sets), strict=True))
-    pools = sorted(comparison.pools, key=lambda runs: order[id(runs)])
+    by_data_set = grouped((runs[0] for runs in comparison.pools), comparison.labels.data_set)
+    order = [run for runs in by_data_set for run in runs]
+    pools = sorted(comparison.pools, key=lambda runs: order.index(runs[0]))
     metric, name, baseline = comparison.metric, comparison.in_words(), comparison.baseline.name
     columns, gains = _settings(comparison, pools), [comparison.difference(runs) for runs in pools]
     caption, digits = f"{capitalised(name)} in percent", decimals(gains)
@@ -144,5 +144,6 @@ def by_task(comparison: Comparison) -> list[Section]:
         )
     percents = [_percents(comparison, runs) for runs in pools]
     rows = [[task_name(tasks[t]), *(_mean_and_std(each[t]) for each in percents)] for t in shown]
-    average = ["average of all tasks", *(f"{each.mean():.1f}" for each in percents)]
-    return [(caption, ["task", *map(comparison.label, pools)], [*rows, average])]
+    if len(tasks) > 1:
+        rows.append(["average of all tasks", *(f"{each.mean():.1f}" for each in percents)])
+    return [(caption, ["task", *map(comparison.label, pools)], rows)]

@@ -12,6 +12,9 @@ from htl.app.report.canvas import canvas, legend, swept_canvas
 from htl.app.report.comparison import Comparison, grouped
 from htl.app.runs import Run, is_number
 
+_LINE_LENGTH = 36
+"""The characters that fit along an x axis."""
+
 
 def study_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     """Each figure with its name, for the result that the first study among the runs optimised."""
@@ -36,7 +39,8 @@ def study_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
             options = list(dict.fromkeys(labels.value(run, key) for run in runs))
             places = {run: options.index(labels.value(run, key)) for run in runs}
             figure, axes = canvas(key, ylabel)
-            axes.set_xticks(range(len(options)), options, rotation=90 * (len(options) > 4))
+            is_crowded = len(options) * (2 + max(map(len, options))) > _LINE_LENGTH
+            axes.set_xticks(range(len(options)), options, rotation=90 * is_crowded)
             axes.set_xlim(-0.5, len(options) - 0.5)
         _scatter(axes, comparison, [(run, places[run], values[run]) for run in runs], key)
         if best in places:

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 from tensorboard.plugins.hparams import metadata
+from tensorboard.plugins.hparams.api_pb2 import STATUS_FAILURE
 
 from helpers import curve, events, results, write_texts
 
@@ -23,17 +26,50 @@ def test_htlic_shows_its_curves_and_factors(htl):
     assert gradient[last] < gradient[1] / 10
     assert text("run", "factor_tags").count("| factor ") == 3
     (grid,) = events().Images("factor_images")
-    assert (grid.height, grid.width) == (3 * 64, 10 * 64)
+    assert 3 * 64 < grid.height < 4 * 64
+    assert grid.width > 11 * 64, "each row has a label beside its ten images"
+    assert "of the task checks vs dots" in text("run", "factor_tags")
+
+
+@pytest.mark.parametrize("method", ["htlic_plus", "htlic method.bridge=all"])
+def test_a_fit_for_all_tasks_is_headed_as_such(htl, method):
+    htl(*f"method={method} method.rank=2 method.penalty=1 protocol.repeats=2".split())
+    assert "for all tasks" in text("run", "factor_tags")
+
+
+def test_failed_runs_are_listed_with_the_same_columns(htl):
+    htl("-m", "method=pca", "protocol.shots=1,99", "method.rank=2,-1", "protocol.repeats=2")
+    assert hparams("sweep/shots=99,rank=2") == hparams("sweep/shots=1,rank=2")
+    for folder, status in (
+        ("shots=99,rank=2", "failed"),
+        ("shots=1,rank=-1", "failed"),
+        ("shots=1,rank=2", "ok"),
+    ):
+        tags = events(f"sweep/{folder}").PluginTagToContent("hparams")
+        row = metadata.parse_session_start_info_plugin_data(tags[metadata.SESSION_START_INFO_TAG])
+        end = metadata.parse_session_end_info_plugin_data(tags[metadata.SESSION_END_INFO_TAG])
+        assert row.hparams["status"].string_value == status
+        assert row.hparams["error"].string_value == results(f"sweep/{folder}").get("error", "")
+        assert (end.status == STATUS_FAILURE) == (status == "failed")
+    htl("-m", "method=pca", "protocol.shots=99,98", "method.rank=2,3")
+    assert len(list(Path("sweep/shots=99,rank=2").glob("events.*"))) == 1
+
+
+def test_a_run_of_all_classes_shows_its_confusion_and_class_measures(htl):
+    htl("method=orig", "protocol.ways=all", "protocol.repeats=2")
+    assert len(events().Images("confusion")) == 1
+    for name in ("balanced_accuracy", "macro_f1"):
+        assert curve("run", f"result/{name}") == {0: pytest.approx(results()[name])}
 
 
 def test_tlrisk_shows_each_class_and_its_translations(htl, tmp_path):
     write_texts(tmp_path)
     htl("data=text", "data.root=.", "data.target_language=german", "method=tlrisk")
-    assert "| sport | ball, goal |" in text("run", "source_words").replace(
-        "goal, ball", "ball, goal"
+    assert "| sport | ball, goals |" in text("run", "source_words").replace(
+        "goals, ball", "ball, goals"
     )
-    assert "| tech | netz, rechn |" in text("run", "translated_words").replace(
-        "rechn, netz", "netz, rechn"
+    assert "| tech | netz, rechner |" in text("run", "translated_words").replace(
+        "rechner, netz", "netz, rechner"
     )
 
 
