@@ -179,7 +179,7 @@ def test_anothers_file_is_kept_and_a_lost_one_is_made_again(run):
         ("method=orig sample.tags=2", "reads sample.tags"),
         ("method=cca data.paired=a.pt:paired", "reads data.paired"),
         ("report.metric=tags_map", "protocol.holdout above 0"),
-        ("report.metric=map", "must be one of accuracy, error, tags_map"),
+        ("report.metric=map", "must be one of accuracy, error, balanced_accuracy"),
         ("protocol.holdout=1", "protocol.holdout must be below 1"),
         ("data.paired=a.pt:target", "data.paired has 14 columns"),
         ("data.paired=a.pt:bridge_source", "data.paired 80 rows"),
@@ -282,7 +282,7 @@ def test_losses_are_compared_query_by_query(run, command):
         ("--baseline", "loss=huber", "is not one of 'squared', 'mine'"),
         ("--baseline", "rank=3", "they differ in 'loss', 'seed'"),
         ("--baseline", "orig", "is not one of 'popularity', 'ridge'"),
-        ("--metric", "corpus_recall_at_10", "among accuracy, error, tags_map, instances_map"),
+        ("--metric", "corpus_recall_at_10", "macro_f1, tags_map, instances_map"),
         ("--metric", "map", "--metric must be one of"),
     ]:
         assert message in command(report, "sweep", option, value).err

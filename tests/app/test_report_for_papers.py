@@ -35,7 +35,8 @@ def texts(folder, **roles):
 def test_methods_by_data_sets_from_several_sweeps(htl, command):
     htl("-m", "method=pca,tlrisk", "protocol.shots=1,2", "protocol.repeats=3")
     htl("-m", *TEXT, texts("a/long/path/n&ws"), "method=tlrisk", "hydra.sweep.dir=text")
-    markdown = command(main, "sweep", "text", "--output", "paper").out
+    command(main, "sweep", "text", "--output", "paper")
+    markdown = Path("paper/summary.md").read_text("utf-8")
     assert "| method | toy, shots=1 | toy, shots=2 | n&amp;ws, shots=1 |" in markdown
     assert "long/path" not in markdown
     assert "null" not in markdown
