@@ -73,7 +73,7 @@ log:
 
 report:                 # what htl-report makes of a sweep
   title: null
-  metric: accuracy      # accuracy, error, or a ranking measure such as tags_map
+  metric: accuracy      # accuracy, error, balanced_accuracy, macro_f1, or a ranking measure such as tags_map
 
 published_words: 512    # the codebook size that +preset=paper uses
 

@@ -137,7 +137,7 @@ class Job:
         for each in filter(None, [protocol, protocol.validation(records.classes)]):
             each.list_tasks(records.classes, records.class_sizes)  # to fail before the slow part
         results |= {"seed": settings["seed"], "device": str(device), "ignored": components.ignored}
-        fingerprints = [records.fingerprint, components.images.fingerprint]
+        fingerprints = [records.fingerprint, *components.network_fingerprints]
         results["key"] = key = run_key(settings, fingerprints, device.type)
         earlier = distributed.from_first(self.files.finished) if self.in_sweep else {}
         if earlier.get("key") == key:
