@@ -288,6 +288,8 @@ def _patch_driver(patch, cuda):
         "get_device_name": "Simulated GPU",
         "get_device_capability": (7, 0),
         "get_device_properties": SimpleNamespace(total_memory=16 * 2**30),
+        "mem_get_info": (15 * 2**30, 16 * 2**30),
+        "memory_reserved": 0,
         "get_rng_state_all": [],
         "set_rng_state_all": None,
     }

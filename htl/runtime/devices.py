@@ -13,12 +13,15 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from htl.runtime.distributed import spare_cores
 from htl.runtime.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MOST_THREADS = 16
 """The limit on worker threads. More would wait for the interpreter's lock."""
+_LEAST_MEMORY = 2**28
+"""A GPU's share is not halved below about this many bytes."""
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -33,6 +36,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     index = int(name.partition(":")[2] or torch.cuda.current_device())
     if index >= torch.cuda.device_count():
         raise InputError(f"device={name}, but the last is cuda:{torch.cuda.device_count() - 1}")
+    _usable_memory.cache_clear()
     return torch.device("cuda", index)
 
 
@@ -54,10 +58,22 @@ def reproducible() -> Iterator[None]:
 
 
 def memory_budget(device: torch.device) -> int:
-    """How many floats a batch of tasks may hold: 512 MB on a CPU, or an eighth of a GPU."""
-    if device.type == "cuda":
-        return min(2**30, torch.cuda.get_device_properties(device).total_memory // 32)
-    return 2**27
+    """How many floats a batch of tasks may hold: 512 MB on a CPU, or an eighth of a GPU's share."""
+    return min(2**30, _usable_memory(device) // 32) if device.type == "cuda" else 2**27
+
+
+@cache
+def _usable_memory(device: torch.device) -> int:
+    """The bytes of a GPU, halved until other processes leave at least three quarters of them free.
+
+    Batches decide the order of sums. So the size goes by halves, which lets a run on an idle GPU
+    repeat itself, and is read once after each `choose_device`, which keeps it fixed within a job.
+    """
+    free, usable = torch.cuda.mem_get_info(device)
+    available = free + torch.cuda.memory_reserved(device)
+    while 3 * usable > 4 * available and usable > _LEAST_MEMORY:
+        usable //= 2
+    return usable
 
 
 def block_budget(device: torch.device) -> int:
@@ -72,7 +88,7 @@ def side_by_side(
 
     It saves 9% of a run on images of 320 pixels.
     """
-    threads = torch.get_num_threads()
+    threads = spare_cores() or torch.get_num_threads()
     if device.type == "cuda" or min(threads, len(items)) < 2:
         yield from map(function, items)
         return

@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch.distributed
@@ -36,6 +37,22 @@ def rank() -> int:
 def ranks() -> int:
     """The number of processes that share the work."""
     return torch.distributed.get_world_size() if _joined else 1
+
+
+def spare_cores() -> int | None:
+    """This rank's share of the machine's cores, if torchrun and not the user limited its threads.
+
+    torchrun sets ``OMP_NUM_THREADS=1`` where it is unset. Only the environment that torchrun itself
+    started with tells that from a user's 1, and only Linux shows it.
+    """
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("OMP_NUM_THREADS") != "1":
+        return None
+    try:
+        if b"\0OMP_NUM_THREADS=" in b"\0" + Path(f"/proc/{os.getppid()}/environ").read_bytes():
+            return None
+    except OSError:
+        return None
+    return max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def own_part(items: Sequence[Item]) -> Sequence[Item]:

@@ -11,7 +11,7 @@ from htl.data import Photos
 from htl.features import build_problem
 from htl.methods import HTLIC
 from htl.runtime.cache import Cache
-from htl.runtime.devices import choose_device
+from htl.runtime.devices import choose_device, memory_budget
 
 from helpers import small_problem
 
@@ -47,6 +47,22 @@ def test_cuda_without_a_device_is_refused(monkeypatch):
     assert choose_device("auto").type == "cpu"
     with pytest.raises(InputError, match="no CUDA device"):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("free", "own", "megabytes"),
+    [(15.5, 0, 2048), (13, 0, 2048), (3, 12, 2048), (7, 0, 1024), (2, 0, 256), (0, 0, 32)],
+)
+def test_a_gpu_is_budgeted_by_what_other_processes_leave(
+    simulated_cuda, monkeypatch, free, own, megabytes
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: (int(free * 2**30), 16 * 2**30))
+        patch.setattr(torch.cuda, "memory_reserved", lambda _: own * 2**30)
+        device = choose_device("cuda")
+        assert 4 * memory_budget(device) == megabytes * 2**20
+    assert 4 * memory_budget(device) == megabytes * 2**20  # until the next job
+    assert 4 * memory_budget(choose_device("cuda")) == 2048 * 2**20
 
 
 @pytest.mark.gpu
