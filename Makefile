@@ -20,8 +20,8 @@ test: check
 gpu: $(INSTALLED)
 	@$(BIN)/python -c "from htl.runtime.devices import choose_device; print(choose_device('$(DEVICE)'))"
 	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python experiments/speed.py --device $(DEVICE) --no-peers --json outputs/gpu/speed.json
-	$(BIN)/python experiments/scale.py outputs/gpu --only table2 device=$(DEVICE)
+	$(BIN)/python experiments/speed.py --device $(DEVICE) --no-peers --folder outputs/gpu --only losses --json outputs/gpu/losses.json
+	$(BIN)/python experiments/speed.py --device $(DEVICE) --no-peers --folder outputs/gpu --json outputs/gpu/speed.json
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,31 +1,28 @@
-"""Each stage with the best other library, on as many threads as torch has. Imports nothing of htl.
+"""Each stage with the best other library, in its best settings. Imports nothing of htl."""
 
-python experiments/peers.py PHOTOS    runs HTLIC's Table 2 with them, and prints its accuracies
-"""
-
-import csv
 import ctypes
 import ctypes.util
-import gzip
 import itertools
-import json
 import os
 import re
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
-THREADS = len(os.sched_getaffinity(0))
+WORDS, RANK = 512, 20
+
+
+def threads() -> int:
+    return int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count())
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(threads()) as pool:
         return list(pool.map(function, items))
 
 
@@ -52,12 +49,16 @@ class _Filter(ctypes.Structure):
     )
 
 
-def dense_sift(images: list[NDArray], use: Callable[[NDArray], Any]) -> list[Any]:
+def dense_sift(
+    images: Sequence[Any],
+    use: Callable[[NDArray], Any],
+    load: Callable[[Any], NDArray] = np.asarray,
+) -> list[Any]:
     """``use`` of each image's descriptors, from ``vl_dsift`` with one filter for each thread."""
 
     def work(part: NDArray) -> list[Any]:
         found, filters = [], {}
-        for image in (images[place] for place in part):
+        for image in (load(images[place]) for place in part):
             if image.shape not in filters:
                 filters[image.shape] = vlfeat().vl_dsift_new_basic(*image.shape[::-1], 4, 8)
             state = filters[image.shape].contents
@@ -68,19 +69,41 @@ def dense_sift(images: list[NDArray], use: Callable[[NDArray], Any]) -> list[Any
             vlfeat().vl_dsift_delete(each)
         return found
 
-    return list(itertools.chain(*in_threads(work, np.array_split(np.arange(len(images)), THREADS))))
+    return list(
+        itertools.chain(*in_threads(work, np.array_split(np.arange(len(images)), threads())))
+    )
 
 
 def root_sift(descriptors: NDArray) -> NDArray:
     return np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-12))
 
 
-def kmeans(points: NDArray, count: int) -> Any:
+def opencv_sift(images: list[NDArray]) -> list[NDArray]:
+    import cv2
+
+    cv2.setNumThreads(threads())
+    rows, columns = (range(12, side - 12, 4) for side in images[0].shape)
+    grid, sift = [cv2.KeyPoint(x, y, 16 / 3, 0) for y in rows for x in columns], cv2.SIFT_create()
+    return [sift.compute((255 * image).astype(np.uint8), grid)[1] for image in images]
+
+
+def kinds_of_kmeans() -> list[str]:
     import faiss
 
-    fitted = faiss.Kmeans(points.shape[1], count, niter=20, seed=0)
+    return [kind for kind in ("Kmeans", "SuperKmeans") if hasattr(faiss, kind)]
+
+
+def kmeans(points: NDArray, iterations: int, kind: str = "Kmeans") -> Any:
+    import faiss
+
+    fitted = getattr(faiss, kind)(points.shape[1], WORDS, niter=iterations, seed=0)
     fitted.train(points)
     return fitted
+
+
+def inertias(points: NDArray, iterations: int, kind: str) -> NDArray:
+    """At the start, and after each iteration. faiss records one before it moves the centres."""
+    return kmeans(points, iterations + 1, kind).obj
 
 
 def vectorizer(**settings: Any) -> Any:
@@ -95,140 +118,115 @@ def vectorizer(**settings: Any) -> Any:
     )
 
 
-def cmf(g: NDArray, f_transposed: Any) -> tuple[NDArray, NDArray, NDArray]:
-    """U, V and W after cmfrec's ten iterations, for F transposed, in COO form."""
+def cmf(g: NDArray, f: Any, iterations: int) -> tuple[NDArray, NDArray, NDArray]:
+    """U, V and W from cmfrec, for F in COO form. It converges sooner with F as its main matrix."""
     from cmfrec import CMF
 
-    plain = dict.fromkeys(
-        ("user_bias", "item_bias", "center", "center_U", "verbose", "precompute_for_predictions"),
-        False,
-    )
+    unused = "user_bias", "item_bias", "center", "center_I", "precompute_for_predictions", "use_cg"
     model = CMF(
-        k=20,
+        k=RANK,
         lambda_=1,
-        w_main=0.85,
-        w_user=0.15,
-        NA_as_zero_user=True,
-        niter=10,
-        nthreads=THREADS,
-        **plain,
+        w_main=0.15,
+        w_item=0.85,
+        NA_as_zero=True,
+        use_float=True,
+        niter=iterations,
+        nthreads=threads(),
+        **dict.fromkeys(unused, False),
     )
-    model.fit(g.T, U=f_transposed)
-    return model.B_, model.A_, model.C_
+    with threadpool_limits(1, "blas"):  # its own threads call BLAS
+        model.fit(f, I=g.T)
+    return model.D_, model.B_, model.A_
 
 
-def svm(features: NDArray, labels: NDArray, trainings: NDArray) -> NDArray:
-    """Predictions (episodes, instances), for masks of the training instances."""
+def objective(g: NDArray, f: Any, *factors: NDArray) -> float:
+    """Zhu et al., Eq. 1, for a binary F."""
+    u, v, w = (np.asarray(factor, np.float64) for factor in factors)
+    on_f = f.nnz - 2 * (w * (f @ v)).sum() + ((w.T @ w) * (v.T @ v)).sum()
+    penalty = sum((factor**2).sum() for factor in (u, v, w))
+    return float(0.85 * ((g - u @ v.T) ** 2).sum() + 0.15 * on_f + penalty)
+
+
+def objective_after(g: NDArray, f: Any, iterations: int) -> float:
+    return objective(g, f, *cmf(g, f, iterations))
+
+
+def als_steps(matrix: Any, penalty: float, iterations: int = 1) -> Iterator[Any]:
+    """implicit's factors after each further fit of so many iterations, at a confidence of 5."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    with threadpool_limits(1, "blas"):  # as implicit advises
+        model = AlternatingLeastSquares(
+            RANK, penalty, alpha=5, iterations=iterations, num_threads=threads(), random_state=0
+        )
+        while True:
+            model.fit(matrix, show_progress=False)
+            yield model.user_factors, model.item_factors, 0.0
+
+
+def warp_steps(matrix: Any, penalty: float, iterations: int = 1) -> Iterator[Any]:
+    """LightFM's factors and biases after each further fit of so many epochs."""
+    from lightfm import LightFM
+
+    model = LightFM(RANK, loss="warp", item_alpha=penalty, user_alpha=penalty, random_state=0)
+    entries = matrix.tocoo()
+    while True:
+        model.fit_partial(entries, epochs=iterations, num_threads=threads())
+        yield model.user_embeddings, model.item_embeddings, model.item_biases
+
+
+def svm(x: NDArray, labels: NDArray, trainings: NDArray, plain: bool = False) -> NDArray:
+    """Predictions (episodes, instances) of two classes, for masks of the training instances.
+
+    They are one product with all episodes' weights, or if ``plain``, what `SVC.predict` gives.
+    """
     from sklearn import config_context
     from sklearn.svm import SVC
 
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        return np.array(
-            [
-                SVC(kernel="linear", C=10).fit(features[t], labels[t]).predict(features)
-                for t in trainings
-            ]
-        )
+        models = [SVC(kernel="linear", C=10).fit(x[t], labels[t]) for t in trainings]
+        if plain:
+            x = x.astype(np.float64)
+            return np.array([model.predict(x) for model in models])
+    weights = np.concatenate([model.coef_ for model in models], dtype=x.dtype)
+    return weights @ x.T + np.array([model.intercept_ for model in models]) > 0
+
+
+def svm_tasks(x: NDArray, tasks: list[Any], plain: bool = False) -> list[NDArray]:
+    """`svm` of each task. A small fit holds the interpreter's lock, so processes are faster."""
+    from joblib import Parallel, delayed
+
+    jobs = (delayed(svm)(x[members], *rest, plain) for _, members, *rest in tasks)
+    return Parallel(threads(), prefer="threads" if plain else "processes", max_nbytes=None)(jobs)
 
 
 def tlrisk(
-    images: NDArray,
-    tags: Any,
-    words: NDArray,
-    x: NDArray,
-    labels: NDArray,
-    trainings: NDArray,
-    background: NDArray,
-) -> NDArray:
-    """Predictions (KL, NCOS and NPCC; episodes; instances) for one task, from its translator."""
-    joint = tags.T @ (images / images.sum(1, keepdims=True))
-    totals = joint.sum(1)
-    words = words * (totals > 0)
-    translated = (words / words.sum(1, keepdims=True)) @ (
-        joint / np.maximum(totals, 1e-30)[:, None]
-    )
-    x = x / x.sum(1, keepdims=True)
+    images: NDArray, tags: Any, matches: NDArray, words: NDArray, x: NDArray, tasks: list[Any]
+) -> list[NDArray]:
+    """Each task's predictions (KL, NCOS and NPCC; episodes; instances), from its translator."""
 
     def unit(rows: NDArray) -> NDArray:
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
 
-    logs, cosines, centred = (
-        np.log(0.9 * x + 0.1 * background),
-        unit(x),
-        unit(x - x.mean(1, keepdims=True)),
-    )
-    found = []
-    for training in trainings:
-        models = (translated + np.stack([x[training & (labels == c)].mean(0) for c in (0, 1)])) / 2
-        entropies = (models * np.log(models + 1e-30)).sum(1)
+    images, x = (rows / rows.sum(1, keepdims=True) for rows in (images, x))
+    logs, cosines, centred = np.log(0.9 * x + 0.1 * images.mean(0)), unit(x), unit(x - 1 / WORDS)
+
+    def predict(task: Any) -> NDArray:
+        classes, members, labels, trainings = task
+        rows = matches[classes].any(0)
+        joint = tags[rows].T @ images[rows]
+        totals = joint.sum(1)
+        known = words[classes] * (totals > 0)
+        translated = (known / known.sum(1, keepdims=True) / np.maximum(totals, 1e-30)) @ joint
+        shots = (trainings[:, None] & (labels == np.arange(2)[:, None])).astype(np.float32)
+        means = (shots / shots.sum(2, keepdims=True)).reshape(-1, len(members)) @ x[members]
+        models = (np.tile(translated, (len(trainings), 1)) + means) / 2
         scores = (
-            logs @ models.T - entropies,
-            cosines @ unit(models).T,
-            centred @ unit(models - 1 / x.shape[1]).T,
+            models @ logs[members].T - (models * np.log(models + 1e-30)).sum(1, keepdims=True),
+            unit(models) @ cosines[members].T,
+            unit(models - 1 / WORDS) @ centred[members].T,
         )
-        found.append([each.argmax(1) for each in scores])
-    return np.array(found).swapaxes(0, 1)
+        return np.array([each[1::2] > each[::2] for each in scores])
 
-
-def table2(root: Path) -> dict[str, float]:
-    from PIL import Image
-    from sklearn.decomposition import PCA
-    from sklearn.preprocessing import normalize
-
-    def rows(name: str) -> list[list[str]]:
-        with (root / name).open(encoding="utf-8") as file:
-            return list(csv.reader(file))[1:]
-
-    def grey(path: Path) -> NDArray:
-        image = Image.open(path).convert("L")
-        return (
-            np.asarray(
-                image.resize([round(side * 192 / max(image.size)) for side in image.size]),
-                np.float32,
-            )
-            / 255
-        )
-
-    bridge, keywords, rng = rows("bridge.csv"), dict(rows("keywords.csv")), np.random.default_rng(0)
-    targets = sorted(root.glob("target/*/*.jpg"))
-    labels = np.array([path.parent.name for path in targets])
-    descriptors = dense_sift(
-        in_threads(grey, [root / name for name, _ in bridge] + targets), root_sift
-    )
-    sample = [
-        each[rng.choice(len(each), 100_000 // len(bridge))] for each in descriptors[: len(bridge)]
-    ]
-    index = kmeans(np.concatenate(sample), 512).index
-    counts = [np.bincount(index.search(each, 1)[1][:, 0], minlength=512) for each in descriptors]
-    z, x = np.split(np.sqrt(normalize(np.array(counts, np.float32), "l1")), [len(bridge)])
-    words = vectorizer(min_df=2, binary=True, dtype=np.float32)
-    t = words.fit_transform([text for _, text in bridge])
-    with gzip.open(root / "corpus.jsonl.gz", "rt", encoding="utf-8") as lines:
-        f = words.transform(json.loads(line)["text"] for line in lines).T.tocoo()
-    matches = {
-        label: (t @ words.transform([text]).T).toarray()[:, 0] > 0
-        for label, text in keywords.items()
-    }
-
-    accuracies: dict[str, list[float]] = {}
-    for first, second in itertools.combinations(sorted(keywords), 2):
-        own, relevant = np.isin(labels, [first, second]), matches[first] | matches[second]
-        own_x, y, own_z, own_t = x[own], labels[own] == second, z[relevant], t[relevant]
-        draws = (rng.permutation(len(y)) < 5 for _ in itertools.count())
-        trainings = np.array(list(itertools.islice((d for d in draws if 0 < y[d].sum() < 5), 30)))
-        nearest = (own_x @ own_z.T).argsort(1).argsort(1) >= len(own_z) - 100
-        views = {
-            "orig": own_x,
-            "pca": PCA(20).fit(own_z).transform(own_x),
-            "tag": normalize(nearest.astype(np.float32) @ own_t),
-            "htlic": own_x @ cmf((own_t.T @ own_z).T, f)[0],
-        }
-        for name, view in views.items():
-            accuracies.setdefault(name, []).append(
-                (svm(view, y, trainings) == y)[~trainings].mean()
-            )
-    return {name: float(np.mean(values)) for name, values in accuracies.items()}
-
-
-if __name__ == "__main__":
-    print(json.dumps(table2(Path(sys.argv[1]))))
+    with threadpool_limits(1, "blas"):
+        return in_threads(predict, tasks)

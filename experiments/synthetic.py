@@ -21,24 +21,38 @@ WIDE = {
 """Settings of `problem` that are extreme in one way each."""
 
 
-def word_ids(topics: NDArray, length: int, width: int, seed: int) -> NDArray:
-    """(texts, length): half by Zipf's law over all words, and half in the topic's own order."""
+def word_ids(topics: NDArray, length: int, width: int, seed: int, common: float = 0.5) -> NDArray:
+    """(texts, length) by Zipf's law: a share in the common order, and the rest in the topic's."""
     rng, odds = np.random.default_rng(seed), 1 / np.arange(10, width + 10)
     table = np.repeat(np.arange(width, dtype=np.int32), np.ceil(odds / odds[-1] * 4).astype(int))
     ids = table[rng.integers(len(table), size=(len(topics), length), dtype=np.int32)]
     shifts = np.random.default_rng(0).integers(width, size=TOPICS)[topics % TOPICS, None]
-    ids[:, length // 2 :] = (ids[:, length // 2 :] + shifts) % width
+    own = slice(int(common * length), None)
+    ids[:, own] = (ids[:, own] + shifts) % width
     return ids
 
 
 def bags(
-    topics: NDArray, length: int, width: int, seed: int, binary: bool = True
+    topics: NDArray, length: int, width: int, seed: int, binary: bool = True, common: float = 0.5
 ) -> scipy.sparse.csr_array:
-    ids = word_ids(topics, length, width, seed)
+    ids = word_ids(topics, length, width, seed, common)
     parts = np.ones(ids.size, np.float32), ids.ravel(), np.arange(len(ids) + 1) * length
     matrix = scipy.sparse.csr_array(parts, shape=(len(ids), width))
     matrix.sum_duplicates()
     return matrix.sign() if binary else matrix
+
+
+def mixed_bags(documents: int, width: int) -> scipy.sparse.csr_matrix:
+    """Binary documents that each mix three topics of unequal frequency, so that some words tell of the others."""
+    rng, odds, blocks = np.random.default_rng(0), 1 / np.arange(3, TOPICS + 3), []
+    for start in range(0, documents, 100_000):
+        topics = rng.choice(TOPICS, (3, min(100_000, documents - start)), p=odds / odds.sum())
+        parts = (
+            bags(topics[n], size, width, start + n, common=0.2)
+            for n, size in enumerate((46, 26, 15))
+        )
+        blocks.append(scipy.sparse.csr_matrix(sum(parts).sign()))
+    return scipy.sparse.vstack(blocks, "csr")
 
 
 def histograms(labels: NDArray, width: int, seed: int) -> NDArray:
@@ -97,6 +111,25 @@ def paragraphs(topics: NDArray, length: int, words: NDArray, seed: int) -> list[
         " ".join(row).capitalize() + "."
         for row in table[word_ids(topics, length, len(words), seed)]
     ]
+
+
+def japanese_vocabulary(size: int) -> NDArray:
+    """Words of one to three kanji and up to two hiragana, and loan words in katakana."""
+    rng = np.random.default_rng(0)
+    kanji, hiragana, katakana = (
+        np.array([chr(first + n) for n in range(count)])
+        for first, count in ((0x4E00, 2000), (0x3042, 80), (0x30A2, 80))
+    )
+
+    def run(script: NDArray, least: int, most: int) -> str:
+        return "".join(rng.choice(script, rng.integers(least, most + 1)))
+
+    return np.array(
+        [
+            run(kanji, 1, 3) + run(hiragana, 0, 2) if n % 5 else run(katakana, 3, 6)
+            for n in range(size)
+        ]
+    )
 
 
 def picture(width: int, height: int, seed: int) -> Image.Image:

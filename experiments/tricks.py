@@ -111,7 +111,7 @@ def compare(name: str, inputs: dict[str, str], runs: int) -> str:
 
 
 if __name__ == "__main__":
-    from scale import write_features
+    from folders import write_features
 
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
