@@ -132,6 +132,8 @@ def parse() -> argparse.Namespace:
     add("--losses", choices=each_loss.CONFIGS, nargs="+", default=list(each_loss.CONFIGS))
     add("--sizes", choices=[*SIZES, "photos"], nargs="+", default=["paper"], help="for losses")
     options = parser.parse_args()
+    if "photos" in options.sizes and not (options.photos and options.photos.is_dir()):
+        parser.error("--sizes photos needs a folder as --photos")
     try:
         options.device = choose_device(options.device)
         if options.json:

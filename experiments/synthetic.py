@@ -21,37 +21,49 @@ WIDE = {
 """Settings of `problem` that are extreme in one way each."""
 
 
-def word_ids(topics: NDArray, length: int, width: int, seed: int, common: float = 0.5) -> NDArray:
-    """(texts, length) by Zipf's law: a share in the common order, and the rest in the topic's."""
+def zipf(texts: int, length: int, width: int, seed: int) -> NDArray:
+    """(texts, length): words by Zipf's law."""
     rng, odds = np.random.default_rng(seed), 1 / np.arange(10, width + 10)
     table = np.repeat(np.arange(width, dtype=np.int32), np.ceil(odds / odds[-1] * 4).astype(int))
-    ids = table[rng.integers(len(table), size=(len(topics), length), dtype=np.int32)]
+    return table[rng.integers(len(table), size=(texts, length), dtype=np.int32)]
+
+
+def word_ids(topics: NDArray, length: int, width: int, seed: int) -> NDArray:
+    """(texts, length): half by Zipf's law over all words, and half in the topic's own order."""
+    ids = zipf(len(topics), length, width, seed)
     shifts = np.random.default_rng(0).integers(width, size=TOPICS)[topics % TOPICS, None]
-    own = slice(int(common * length), None)
-    ids[:, own] = (ids[:, own] + shifts) % width
+    ids[:, length // 2 :] = (ids[:, length // 2 :] + shifts) % width
     return ids
 
 
-def bags(
-    topics: NDArray, length: int, width: int, seed: int, binary: bool = True, common: float = 0.5
-) -> scipy.sparse.csr_array:
-    ids = word_ids(topics, length, width, seed, common)
-    parts = np.ones(ids.size, np.float32), ids.ravel(), np.arange(len(ids) + 1) * length
+def counts(ids: NDArray, width: int) -> scipy.sparse.csr_array:
+    parts = np.ones(ids.size, np.float32), ids.ravel(), np.arange(len(ids) + 1) * ids.shape[1]
     matrix = scipy.sparse.csr_array(parts, shape=(len(ids), width))
     matrix.sum_duplicates()
+    return matrix
+
+
+def bags(
+    topics: NDArray, length: int, width: int, seed: int, binary: bool = True
+) -> scipy.sparse.csr_array:
+    matrix = counts(word_ids(topics, length, width, seed), width)
     return matrix.sign() if binary else matrix
 
 
 def mixed_bags(documents: int, width: int) -> scipy.sparse.csr_matrix:
-    """Binary documents that each mix three topics of unequal frequency, so that some words tell of the others."""
+    """Binary documents of some 80 words, in which some words tell of the others.
+
+    Each mixes common words with three topics, which have 150 words and unequal frequencies.
+    """
     rng, odds, blocks = np.random.default_rng(0), 1 / np.arange(3, TOPICS + 3), []
+    own_words = np.stack([rng.choice(width, 150, replace=False) for _ in odds]).astype(np.int32)
     for start in range(0, documents, 100_000):
-        topics = rng.choice(TOPICS, (3, min(100_000, documents - start)), p=odds / odds.sum())
-        parts = (
-            bags(topics[n], size, width, start + n, common=0.2)
-            for n, size in enumerate((46, 26, 15))
-        )
-        blocks.append(scipy.sparse.csr_matrix(sum(parts).sign()))
+        count = min(100_000, documents - start)
+        ids = [zipf(count, 30, width, start)]
+        for length in (36, 19, 10):
+            topics = rng.choice(TOPICS, (count, 1), p=odds / odds.sum())
+            ids.append(own_words[topics, zipf(count, length, 150, start + length)])
+        blocks.append(scipy.sparse.csr_matrix(counts(np.hstack(ids), width).sign()))
     return scipy.sparse.vstack(blocks, "csr")
 
 

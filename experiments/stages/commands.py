@@ -20,8 +20,8 @@ from stages.timing import Case, Settings, Side
 _CHAINED = Path(__file__).parents[1] / "chained.py"
 _TASKS = 4
 """How many tasks the peers do of the paper's whole table."""
-_CMFREC_DEFAULT = 10
-"""cmfrec gets no more iterations than by default, as a table needs accuracy and no objective."""
+_MOST_OF_FAISS, _MOST_OF_CMFREC = 20, 10
+"""The peers get no more iterations than these, which give a table as accurate as ours."""
 
 
 def generated(settings: Settings, share: float) -> Path:
@@ -54,8 +54,8 @@ def peer_iterations(settings: Settings, root: Path | None) -> tuple[int, int]:
     task = factorization.pairs(problem)[:1]
     (ours,) = factorization.our_objectives(problem, task, settings.device)
     g, f = factorization.matrices(problem, task[0])
-    cmfrec = factorization.cmfrec_iterations(settings, g, f, ours, _CMFREC_DEFAULT)
-    return faiss or features.FAISS_CAP, cmfrec or _CMFREC_DEFAULT
+    cmfrec = factorization.cmfrec_iterations(settings, g, f, ours, _MOST_OF_CMFREC)
+    return min(faiss or _MOST_OF_FAISS, _MOST_OF_FAISS), cmfrec or _MOST_OF_CMFREC
 
 
 def _case(settings: Settings, root: Path, is_real: bool) -> Case:

@@ -18,7 +18,7 @@ from stages.timing import Settings
 
 SIZES = {"paper": (279_500, 2795), "10x": (2_795_000, 2795), "wide": (100_000, 50_000)}
 """The generated corpora's documents and tags. Some 65 entries of a document stay visible."""
-_SCORED, _TOP = 5000, 10
+_SCORED, _TOP = 10_000, 10
 """The number of documents that are scored, and of the tags that count as found."""
 Factors = tuple[NDArray, NDArray, NDArray | float]
 """The documents' (n, rank), the tags' (h, rank), and the tags' biases."""
