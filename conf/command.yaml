@@ -10,10 +10,6 @@ callbacks:
     command: htl
   sweep:
     _target_: htl.app.sweep.Sweep
-job_logging:
-  loggers:  # the model hub's client would log each request
-    httpx: {level: WARNING}
-    httpx2: {level: WARNING}
 job:
   name: htl
 help:

@@ -25,6 +25,7 @@ from htl.problem import Problem
 from htl.problem.sampling import Sample
 from htl.runtime.cache import Cache
 from htl.runtime.errors import InputError, SettingError, check_choice, check_seed
+from htl.runtime.monitor import monitor
 
 Settings = dict[str, Any]
 """A config as nested plain dictionaries."""
@@ -71,8 +72,10 @@ class Components:
     def read(self) -> Records[Any]:
         """Read the method's roles. They show which settings a user's own data class leaves out."""
         roles, data = self.method.roles, self.data
-        if self.text_encoder and isinstance(self.method, TLRiskPlus) and isinstance(data, Texts):
-            roles -= {"bridge"} if data.is_left_out("bridge") else set()
+        needs_no_bridge = self.text_encoder and isinstance(self.method, TLRiskPlus)
+        if needs_no_bridge and isinstance(data, Texts) and data.is_left_out("bridge"):
+            roles -= {"bridge"}
+            monitor().note("With no bridge file, only the text encoder ties the languages.")
         self.records = self.data.read(roles)
         if self.method.needs_labels and self.records.training == 0:
             cause = f"{type(self.method).__name__} needs labelled target instances"

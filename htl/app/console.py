@@ -12,6 +12,7 @@ from htl.app.markup import one_line
 from htl.app.metrics import POPULARITY, RANKING_MEASURES
 from htl.data import Records
 from htl.evaluation import Evaluation, Protocol
+from htl.methods.plus.embeddings import caption_scores
 from htl.problem import Problem, holds_target_instances
 from htl.runtime.monitor import Monitor
 from htl.sparse.gram import Corpus, Gram
@@ -68,7 +69,19 @@ def describe_data(problem: Problem, records: Records[Any]) -> str:
     rows = [("class", *columns), *zip(names, *columns.values(), strict=True)]
     margin = max(map(len, ["class", *names]))
     table = [f"  {name:<{margin}}" + "".join(f"{n:>8}" for n in cells) for name, *cells in rows]
+    for line, caption in enumerate(_nearest_captions(problem, records)):
+        table[line] += f"  {caption}"
     return "\n".join([f"Read {', '.join(sizes)}.", f"{'; '.join(overlaps)}.", *table])
+
+
+def _nearest_captions(problem: Problem, records: Records[Any]) -> list[str]:
+    """With a text encoder, a heading and each class's best caption, to show what it understood."""
+    bridge, source = problem.bridge, problem.source
+    if bridge is None or source is None or bridge.embeddings is None or source.embeddings is None:
+        return []
+    documents = source.embeddings, source.labels, len(problem.classes)
+    rows = caption_scores(bridge.embeddings, *documents).argmax(0).tolist()
+    return ["nearest bridge text", *(one_line(records.bridge_source[row])[:60] for row in rows)]
 
 
 def _used_features(matrix: Corpus) -> int:

@@ -149,5 +149,8 @@ def _explain(error: Exception) -> str:
         hint = "; first choose the option that has it" if key.count(".") > 1 else ""
         return f"there is no setting {key} (--help lists them, and a leading + adds one){hint}"
     if isinstance(error, OverrideParseException):
-        return f"cannot read {error.override!r}: write key=value, and quote special characters"
+        fix = "write key=value, and quote special characters, as in 'data.classes=[\"Bär\",dog]'"
+        return f"cannot read {error.override!r}: {fix}"
+    if first_line.startswith("Ambiguous value"):
+        return f"{first_line}; write a list in brackets, or add -m for a sweep"
     return first_line

@@ -252,8 +252,10 @@ class DataSet(ABC, Generic[Instance]):
                 refuse_lookalikes(labels, table.path)
                 return tuple(sorted(set(labels)))
         if self.classes is None:
-            self._existing_path("target")
-        return tuple(sorted(set(self.classes or ())))
+            where = f"{self._path('target')} does not exist" if self.root else "there is no target"
+            raise InputError(f"{where}; set data.target, or name the classes with data.classes")
+        refuse_lookalikes(self.classes, "data.classes")
+        return tuple(sorted(self.classes))
 
     def _add_bridge(self, records: Records[Instance]) -> None:
         """Read the bridge into the records, without the rows that would leak a target instance."""

@@ -127,7 +127,7 @@ def clean_label(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).split())
 
 
-def refuse_lookalikes(labels: Iterable[str], path: Path) -> None:
+def refuse_lookalikes(labels: Iterable[str], path: Path | str) -> None:
     """Refuse labels such as 'sport' and 'Sport.', which are more likely a typo than two classes."""
     spellings: dict[str, str] = {}
     for label in dict.fromkeys(labels):

@@ -245,8 +245,9 @@ class Extraction:
         bridged = set(labels[row_sums(documents) > 0].tolist())
         absent = listing(c for i, c in enumerate(self.records.classes) if i not in bridged)
         if absent and self.encoder is None:
-            cause = f"the source documents of {absent} share no word with the bridge"
-            raise InputError(f"{cause}; give keywords or documents that do, or a text_encoder")
+            cause = f"the name or source documents of {absent} share no word with the bridge"
+            fix = "check the spelling, give keywords that it holds, or set a text_encoder"
+            raise InputError(f"{cause}; {fix}")
         unbridged = (row_sums(weighted.matrix) - row_sums(documents)).clamp_min(0)
         shared = weighted.reindex(target_words) if target_words else None
         return Source(documents, labels, unbridged, shared)

@@ -1,5 +1,6 @@
 """Finding the files of a pretrained network, and keeping them within a saved model."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -82,8 +83,12 @@ def packed(files: Mapping[str, Path]) -> dict[str, Tensor]:
 def _download(kind: NetworkFiles, name: str) -> Path:
     from huggingface_hub import snapshot_download
 
+    for client in ("httpx", "httpx2"):  # they would log each request
+        logging.getLogger(client).setLevel(logging.WARNING)
     try:
         return Path(snapshot_download(name, allow_patterns=list(kind.patterns)))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         cause = f"{kind.key}={name} is no folder or hub model"
-        raise InputError(f"{cause}: {first_line(error)}") from error
+        group = kind.key.partition(".")[0]
+        hint = "" if "/" in name else f"; one of htl's own is chosen as {group}=NAME"
+        raise InputError(f"{cause}: {first_line(error).rstrip('.')}{hint}") from error

@@ -9,7 +9,7 @@ from torch import Tensor
 from htl.methods.base import Labelled, Method, Predictor, RowPredictor
 from htl.problem import Problem, Scaling, holds_target_instances, scale
 from htl.runtime.devices import block_budget, spans
-from htl.runtime.errors import InputError, check_integer, check_number
+from htl.runtime.errors import InputError, check_integer, check_number, listing
 from htl.sparse import Matrix, inner_products, reciprocal, take, unit_rows
 from htl.sparse.rows import Rows, as_rows
 from htl.translation.selection import one_hot
@@ -109,6 +109,11 @@ class ASIF(Method[RelativeScores]):
         for span in spans(len(members), anchors.shape[0], 8 * block_budget(problem.device)):
             rows = take(documents, indices[span])
             sums += relative(rows, anchors, self.kept_anchors, self.exponent).T @ members[span]
+        if unreached := (~sums.any(0)).nonzero()[:, 0].tolist():
+            names = listing(problem.classes[index] for index in unreached)
+            raise InputError(
+                f"no bridge row has a word of the source of {names}; set a text_encoder"
+            )
         return F.normalize(sums, dim=0)
 
     def fit(self, state: RelativeScores, labelled: Labelled) -> Predictor:

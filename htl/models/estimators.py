@@ -150,7 +150,9 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
             indices = class_indices("source_labels", labels, classes)
             source = Source(weights("source"), indices.to(self.device_))
         corpus = weights("corpus") if "corpus" in roles else None
-        target = bridge_target() if target is None else target.to(self.device_)
+        if target is None:  # some rows in X's space stand in for it
+            target = source.documents if source and not bridge else bridge_target()
+        target = target.to(self.device_)
         if self.needs_counts and value_range(target)[0] < 0:
             cause = f"Negative values in data: {type(self).__name__} reads counts"
             raise InputError(f"{cause}; TLRiskPlus and HTLICPlus take signed features")

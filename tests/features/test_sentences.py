@@ -69,7 +69,9 @@ def test_names_and_captions_are_enough_for_a_model(photos, command):
     labels = predicted(command(predict.main, "model.pt", photos / "target"))
     assert labels == ["puppy"] * 6 + ["sailboat"] * 6
     assert "text_encoder" in command(fit.main, *settings, "data.classes=[dog,ship]").err
-    assert "data.target" in command(fit.main, *settings).err
+    assert "name the classes with data.classes" in command(fit.main, *settings).err
+    assert "in brackets" in command(fit.main, *settings, "data.classes=puppy,ferry").err
+    assert "spell them alike" in command(fit.main, *settings, "data.classes=[puppy,Puppy]").err
     outcome = command(fit.main, *settings, "data.classes=[sailboat,puppy]", "method=orig")
     assert "needs labelled target instances" in outcome.err
 
@@ -121,10 +123,14 @@ def test_dropped_keywords_never_reach_the_encoder(photos, tmp_path, htl, monkeyp
     seen, extract = [], type(encoder()).extract
     monkeypatch.setattr(TextEncoder, "extract", lambda *a: seen.append(a[1]) or extract(*a))
     data = "data=photos", f"data.root={photos}", "data.keywords=words.csv", "protocol.shots=0"
-    assert htl(*data, "text_encoder=minilm", "control=drop_class_keywords").code == 0
+    outcome = htl(*data, "text_encoder=minilm", "control=drop_class_keywords")
+    assert "nearest bridge text" in outcome.out
+    assert "A terrier on a leash" in outcome.out
     captions = {" ".join(text.split()) for text in seen[0]}
     assert {"A barks at a bone", "A on the sea", "A terrier on a leash"} <= captions
     assert results()["accuracy"] == 1
+    for method in ("method=tlrisk_plus", "method=asif"):
+        assert "set a text_encoder" in htl(*data, method, "control=drop_class_keywords").err
 
 
 def test_all_of_a_long_text_counts():
@@ -177,6 +183,7 @@ def test_texts_need_no_dictionary(tmp_path, htl, method):
     data = "data=text", "data.root=data", "data.target_language=german", f"method={method}"
     assert htl(*data, "text_encoder=multilingual", "protocol.shots=0").code == 0
     assert results()["accuracy"] >= 7 / 8
+    assert any("no bridge" in note for note in results()["notes"]) == (method == "tlrisk_plus")
     assert "use text_encoder=multilingual" in htl(*data, "text_encoder=minilm").err
 
 

@@ -64,6 +64,12 @@ def test_source_only_trains_on_each_tasks_own_documents():
         assert classes[ours[task, 1, present]].tolist() == expected.tolist()
 
 
+def test_source_only_needs_no_target_row():
+    X, y = counts(30, 9).numpy(), np.arange(30) % 3
+    ours = htl.SourceOnly(source=X, source_labels=y, scaling="none").fit().predict_proba(X)
+    np.testing.assert_allclose(ours, regression().fit(X, y).predict_proba(X), atol=2e-3)
+
+
 def test_source_only_refuses_a_source_in_another_space():
     with pytest.raises(InputError, match="text_encoder=multilingual"):
         evaluate(SourceOnly(), *small_problem())

@@ -148,7 +148,8 @@ class TLRiskPlus(FusedMethod):
         """Regress the bridge's soft labels on its instances, and calibrate the predictions."""
         labels = self._bridge_scores(problem, source, rows, tasks).double()
         if not labels.any():
-            raise InputError("the bridge holds no word that tells the source's classes apart")
+            cause = "the bridge holds no word that tells the source's classes apart"
+            raise InputError(f"{cause}; if a control took the names out, set a text_encoder")
         labels = labels / labels.square().mean().sqrt()
         if self.uses("sharpening"):
             labels = (SHARPNESS * labels).softmax(1)
