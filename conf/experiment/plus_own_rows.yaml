@@ -1,5 +1,5 @@
 # @package _global_
-# tlrisk_plus learns from the whole bridge and every class's source, and its baselines from a task's own.
+# tlrisk_plus on no more bridge rows and source documents than its baselines have.
 report:
   title: tlrisk_plus on a task's own bridge rows and source documents
 
