@@ -79,7 +79,7 @@ def build_problem(
         >>> problem.target_words, labels.tolist()
         (['ball', 'netz', 'tor'], [0, 1, 1])
     """
-    if not records.target:
+    if not records.labels:
         raise InputError("an evaluation needs instances to test; set data.target or data.test")
     purpose = records.training is None, transductive
     return Extraction(records, images, text, text_encoder, device, cache, *purpose).problem(

@@ -52,8 +52,9 @@ def test_a_role_is_needed_only_when_it_is_read(folder):
     (folder / "source.csv").rename(folder / "elsewhere.csv")
     assert not Photos(root=folder).read({"bridge", "corpus"}).source
     assert Photos(root=folder, source=folder / "elsewhere.csv").read().source
-    with pytest.raises(InputError, match=r"reads a source.*source\.csv does not exist"):
-        Photos(root=folder).read({"source"})
+    (folder / "corpus.jsonl.gz").unlink()
+    with pytest.raises(InputError, match=r"reads a corpus.*corpus\.jsonl\.gz does not exist"):
+        Photos(root=folder).read({"corpus"})
 
 
 def test_by_default_the_roles_that_are_there_are_read(tmp_path, toy_folder):

@@ -129,7 +129,7 @@ def reported_and_delivered(command, settings, test_settings, inputs, truth):
 def test_a_fixed_split_reports_what_a_fitted_model_delivers(command, toy_folder, kind, method):
     if method == "method=lowerbound":
         pytest.skip("it trains on test labels, by cross-validation, so no model can equal it")
-    if (kind, method) == ("dictionary", "method=htlic_plus"):
+    if kind == "dictionary" and method in ("method=htlic_plus", "method=asif"):
         pytest.skip("it needs a bridge of instances")
     data, *rest = {"photos": lambda: photos(toy_folder), "features": features}.get(
         kind, lambda: texts(kind)
