@@ -6,14 +6,13 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from htl.factorization import Automatic, Factorization, Relation
-from htl.factorization.forms import checked_values, form_of
+from htl.factorization.forms import call_loss, form_of
 from htl.factorization.shortcuts import declared_shortcut
 from htl.factorization.starts import random_start
 from htl.problem import Bridge, Problem, Source
-from htl.runtime.devices import seeded, uniform
+from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError
 
 _CPU = torch.device("cpu")
@@ -105,21 +104,16 @@ def _check_values(loss: nn.Module, prediction: Tensor, target: Tensor) -> None:
     parameters = {name: each for name, each in loss.named_parameters() if each.requires_grad}
 
     def call(prediction: Tensor, target: Tensor, *trained: Tensor) -> Tensor:
-        with seeded(0, device=_CPU):
-            named = dict(zip(parameters, trained, strict=False))
-            values = functional_call(loss, named, (prediction, target))
-        return checked_values(loss, values, prediction)
+        return call_loss(loss, prediction, target, 0, dict(zip(parameters, trained, strict=False)))
 
-    variable, given = prediction.clone().requires_grad_(), target.clone()
-    values = call(variable, given)
-    _require(torch.equal(given, target), "changes its target in place", loss)
+    variable = prediction.clone().requires_grad_()
+    values, form = call(variable, target), form_of(loss, target.shape[1], target)
     is_finite = values.isfinite().all(1)
     _require(
         is_finite[target.any(1)].all(), "is not finite; does it need nonnegative = True?", loss
     )
     _require(is_finite.all(), "is not finite on a row of zeros, which a corpus can hold", loss)
-    _require(values.requires_grad, "has no gradient in the prediction", loss)
-    if not (form := form_of(loss, target.shape[1], target)).is_random:
+    if not form.is_random:
         changed = (torch.cat([x[:3], x[3:].roll(1, 1) / 2]) for x in (prediction, target))
         reads_size = form.reads_batch and torch.allclose(values[:3], call(*changed)[:3], rtol=1e-9)
         _require(not reads_size, "depends on the number of rows; do not divide by it", loss)

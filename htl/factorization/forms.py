@@ -6,11 +6,14 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from htl.factorization.blocks import differentiate
 from htl.runtime.devices import seeded, uniform
 from htl.runtime.errors import InputError
 
+BATCH_ROWS = 1024
+"""The most rows that a loss which compares rows sees together, unless it sets ``batch_rows``."""
 _ROWS = 7
 """The height of the trial inputs."""
 
@@ -62,9 +65,17 @@ def _trial_inputs(width: int, like: Tensor) -> tuple[Tensor, Tensor]:
     return 0.1 + 2 * draws[0], (draws[1] < 0.4).to(like.dtype)
 
 
-def _call(loss: nn.Module, prediction: Tensor, target: Tensor, seed: int = 0) -> Tensor:
+def call_loss(
+    loss: nn.Module,
+    prediction: Tensor,
+    target: Tensor,
+    seed: int = 0,
+    parameters: dict[str, Tensor] | None = None,
+) -> Tensor:
+    """`checked_values` on copies of the inputs, under this seed and with these parameters."""
     with seeded(seed, device=target.device):
-        values = loss(prediction.clone(), given := target.clone())
+        inputs = prediction.clone(), (given := target.clone())
+        values = functional_call(loss, parameters or {}, inputs)
     if not torch.equal(given, target):
         raise InputError(f"{type(loss).__name__} changes its target in place")
     return checked_values(loss, values, prediction)
@@ -73,7 +84,7 @@ def _call(loss: nn.Module, prediction: Tensor, target: Tensor, seed: int = 0) ->
 def scale_of(loss: nn.Module, width: int, like: Tensor) -> float:
     """The size of a loss's gradient on trial inputs, over that of the squared loss; or else 1."""
     (prediction, _), (target, _) = _trial_inputs(width, like)
-    _, gradient = differentiate(lambda x: _call(loss, x, target), prediction)
+    _, gradient = differentiate(lambda x: call_loss(loss, x, target), prediction)
     ratio = float(gradient.double().norm() / (2 * (prediction - target)).double().norm())
     return ratio if 0 < ratio < math.inf else 1.0
 
@@ -82,7 +93,7 @@ def form_of(loss: nn.Module, width: int, like: Tensor) -> Form:
     """The form of a loss on rows of this width, with the device and dtype of ``like``."""
     predictions, targets = _trial_inputs(width, like)
 
-    call = partial(_call, loss)
+    call = partial(call_loss, loss)
 
     def differ(first: Tensor, second: Tensor) -> bool:
         return not torch.allclose(first, second, rtol=1e-4, atol=0, equal_nan=True)

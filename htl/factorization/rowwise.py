@@ -15,13 +15,10 @@ from torch.func import functional_call
 
 from htl.factorization.blocks import Term, differentiate
 from htl.factorization.entrywise import Piece, RelationLoss, weighted_total
-from htl.factorization.forms import checked_values
+from htl.factorization.forms import BATCH_ROWS, checked_values
 from htl.factorization.relations import Relation
 from htl.runtime.devices import block_budget, reproducible, seeded
 from htl.sparse import dense_rows
-
-BATCH_ROWS = 1024
-"""The most rows that a loss which compares rows sees together, unless it sets ``batch_rows``."""
 
 
 def flat_parameters(relation: Relation) -> Tensor:
