@@ -1,7 +1,7 @@
 """Losses that rank the entries of a row. They return one value for each row.
 
 They use the public contract of `htl.factorization.losses` and nothing else, so each is a template
-for a loss of your own.
+for a loss of your own. On a large sparse matrix a fit estimates them from a `RowSample`.
 """
 
 import torch
@@ -9,7 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from htl.factorization.losses import CountLoss
+from htl.factorization.rowsampling.sample import RowSample
 from htl.runtime.errors import check_integer, check_number
+
+
+def cross_entropy(logits: Tensor, target: Tensor, dim: int) -> Tensor:
+    """Of the targets under the softmax of the logits, along this dimension."""
+    return -(target * logits.log_softmax(dim)).sum(dim)
 
 
 class Softmax(CountLoss):
@@ -21,7 +27,7 @@ class Softmax(CountLoss):
     """
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
-        return -(target * prediction.log_softmax(1)).sum(1)
+        return cross_entropy(prediction, target, 1)
 
 
 class InfoNCE(CountLoss):
@@ -52,6 +58,13 @@ class InfoNCE(CountLoss):
         logits = prediction / self.log_temperature.exp()
         return -(target * (logits.log_softmax(1) + logits.log_softmax(0))).sum(1) / 2
 
+    def forward_on_sample(self, sample: RowSample) -> Tensor:
+        """The rows' half by a sampled softmax, and the columns' half from the drawn columns."""
+        prediction, target = sample.short_rows(self.temperature)
+        of_rows = cross_entropy(prediction / self.temperature, target, 1)
+        of_columns = cross_entropy(sample.drawn / self.temperature, sample.drawn_targets, 1)
+        return (of_rows.sum() + (sample.counts[:, 0] * of_columns).sum()) / 2
+
 
 class SampledLoss(CountLoss):
     """Compares each positive entry with entries of its row, which are drawn uniformly.
@@ -59,6 +72,9 @@ class SampledLoss(CountLoss):
     Args:
         negatives: The number of draws for each positive entry.
     """
+
+    popularity_power = 0.0
+    """A `RowSample` draws a column in proportion to this power of its sum."""
 
     def __init__(self, negatives: int = 10) -> None:
         super().__init__()
@@ -70,16 +86,22 @@ class SampledLoss(CountLoss):
         drawn = torch.randint(target.shape[1], (len(rows), self.negatives), device=target.device)
         pairs = rows[:, None], torch.cat([tags[:, None], drawn], 1)
         scores, values = prediction[pairs], target[pairs]
-        is_negative = values[:, 1:] < values[:, :1]
-        losses = self.of_leads(scores[:, :1] - scores[:, 1:], is_negative, target.shape[1])
+        weights = (values[:, 1:] < values[:, :1]).to(scores.dtype)
+        losses = self.of_leads(scores[:, :1] - scores[:, 1:], weights, target.shape[1])
         return target.new_zeros(len(target)).index_add(0, rows, values[:, 0] * losses)
 
-    def of_leads(self, leads: Tensor, is_negative: Tensor, width: int) -> Tensor:
+    def forward_on_sample(self, sample: RowSample) -> Tensor:
+        """The same, with draws that several rows share."""
+        targets, leads, weights = sample.pairs(self.negatives)
+        return targets * self.of_leads(leads, weights, sample.width)
+
+    def of_leads(self, leads: Tensor, weights: Tensor, width: int) -> Tensor:
         """Each positive entry's loss (positives,), which its target then multiplies.
 
         Args:
             leads: (positives, draws), its prediction less that of each draw.
-            is_negative: (positives, draws), true for the draws that have a lower target.
+            weights: (positives, draws), 1 for the draws that have a lower target, and else 0. Under
+                a ``popularity_power``, the draw's importance weight takes the place of 1.
             width: The number of entries in a row.
         """
         raise NotImplementedError
@@ -93,8 +115,10 @@ class BPR(SampledLoss):
         True
     """
 
-    def of_leads(self, leads: Tensor, is_negative: Tensor, width: int) -> Tensor:
-        return (F.softplus(-leads) * is_negative).mean(1)
+    popularity_power = 0.5  # common tags are the likeliest to outrank an entry
+
+    def of_leads(self, leads: Tensor, weights: Tensor, width: int) -> Tensor:
+        return (F.softplus(-leads) * weights).mean(1)
 
 
 class WARP(SampledLoss):
@@ -108,8 +132,10 @@ class WARP(SampledLoss):
         tensor([0.])
     """
 
-    def of_leads(self, leads: Tensor, is_negative: Tensor, width: int) -> Tensor:
-        hinges = F.relu(1 - leads) * is_negative
+    temperature = 0.25  # to a solver, the hinge bends like a softplus of this temperature
+
+    def of_leads(self, leads: Tensor, weights: Tensor, width: int) -> Tensor:
+        hinges = F.relu(1 - leads) * weights
         first = (hinges > 0).byte().argmax(1, keepdim=True)
         ranks = (width - 1) // (first + 1)
         return (ranks.to(leads.dtype).log1p() * hinges.gather(1, first))[:, 0]

@@ -1,0 +1,83 @@
+"""One step from one evaluation, for ranking losses that are estimated from sampled columns."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from htl.factorization.blocks import Block, GeneralBlock, Term, WeightedSum
+from htl.factorization.objective import Factorization
+from htl.factorization.rowsampling.term import SampledRows
+from htl.factorization.sides import ThroughSide
+from htl.factorization.solvers.base import Point, Solver
+from htl.sparse import reciprocal
+
+STEP, MOMENTUM = 0.35, 0.4
+"""The shares of the Newton step, and of the last move, that make a move."""
+TRUST = 1.0
+"""The most that a Newton step changes a row's logits, as their root mean square."""
+
+
+@dataclass
+class Reweighted(Solver[Point]):
+    """Takes a damped Newton step in each row of a factor, without a line search.
+
+    Where a loss has exponential tails, its second derivative in a logit is at most about the size
+    of its first. So a row's Hessian is taken to be the sum of its absolute derivatives, times the
+    second moments of the other factor, as in iteratively reweighted least squares.
+
+    Args:
+        otherwise: Solves a block that has another kind of loss, row features or a regularizer.
+    """
+
+    otherwise: Solver[Any]
+
+    def update(
+        self, model: Factorization, name: str, shares: Tensor, memory: dict[str, Any]
+    ) -> tuple[Tensor, Tensor]:
+        relations = [relation for relation in model.relations_of(name) if relation.weight]
+        suits = all(r.sampling and not (r.features and r.rows == name) for r in relations)
+        if relations and suits and not model.is_regularized(name):
+            return super().update(model, name, shares, memory)
+        return self.otherwise.update(model, name, shares, memory)
+
+    def init(self, block: Block, active: Tensor) -> Point:
+        return Point(block.start, done=~active, stalled=torch.zeros_like(active))
+
+    def step(self, block: Block, state: Point) -> Point:
+        assert isinstance(block, GeneralBlock)
+        assert isinstance(block.objective, WeightedSum)
+        x, (_, gradient) = state.x, block.at_start
+        *losses, _ = block.objective.terms
+        parts = [_curvature(weight, term, x.shape[2]) for weight, term in losses if weight]
+        slopes, moments = (
+            torch.cat([each for each, _ in parts], 2),
+            torch.stack([m for _, m in parts], 1),
+        )
+        # Each row's Hessian is taken to be diagonal on the axes of the mean one.
+        axes = torch.linalg.eigh((slopes.mean(1)[..., None, None] * moments).sum(1).double())[1].to(
+            x.dtype
+        )
+        variances = ((moments @ axes[:, None]) * axes[:, None]).sum(2).clamp_min(0)
+        penalty = block.options.penalty * block.options.weights_like(x)
+        floored = variances.maximum(1e-5 * variances.amax(2, True))
+        newton = gradient @ axes * reciprocal(slopes @ floored + 2 * penalty)
+        change = (newton.square() @ floored.mT).amax(2, True).sqrt()
+        move = newton * (-STEP / (change / TRUST).clamp_min(1)) @ axes.mT
+        block.memory["move"] = move = move + MOMENTUM * block.memory.get(
+            "move", x.new_zeros(())
+        ).to(x)
+        return Point(x + move, torch.ones_like(state.done), state.stalled)
+
+
+def _curvature(weight: float, term: Term, width: int) -> tuple[Tensor, Tensor]:
+    """Numbers (tasks, rows, 1) and moments (tasks, width, width), whose products are Hessians."""
+    if isinstance(term, ThroughSide):
+        slopes, moments = _curvature(weight, term.term, width)
+        to_variable = partial(term.side.to_variable, width=width)
+        return slopes, to_variable(to_variable(moments).mT)
+    assert isinstance(term, SampledRows)
+    # Half of the sum pulls entries up and half pushes others down. Only one half is curved.
+    return weight * term.sampling.temperature * term.slopes / 2, term.moments()
