@@ -9,6 +9,7 @@ from htl.factorization.descent import descent_start, start_biases
 from htl.factorization.objective import Factorization
 from htl.factorization.regularizers import FactorOptions
 from htl.factorization.relations import Relation
+from htl.factorization.rowsampling.start import popularity_start, suits_popularity_start
 from htl.factorization.solvers import Automatic, Solver
 from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start
 from htl.runtime.errors import InputError, check_choice
@@ -59,6 +60,9 @@ def make_cmf(
     solver = solver or Automatic()
     model = Factorization(relations, rank, factors, solver.reduces, seed)
     module = CMF(model, solver, tolerance)
+    if start == "spectral" and suits_popularity_start(model):
+        popularity_start(model)
+        return module
     start_biases(model)
     if start == "random" or not is_star(model):
         random_start(model, seed)

@@ -14,6 +14,7 @@ from htl.factorization.model import FactorModel
 from htl.factorization.quadratic import Quadratic, QuadraticBlock, squared_error
 from htl.factorization.regularizers import FactorOptions, RegularizerTerm, l2_is_squared_norm
 from htl.factorization.relations import Relation
+from htl.factorization.rowsampling.term import SampledRows
 from htl.factorization.rowwise import ParameterLoss, RowLoss, flat_parameters, named_parameters
 from htl.factorization.sides import ThroughSide
 from htl.sparse.linalg import cross_moment
@@ -120,7 +121,8 @@ class Factorization(FactorModel):
         if relation.form.is_plain:
             return RelationLoss(*arguments)
         parameters = self.parameters_of[relation].value.to(other.value)
-        return RowLoss(*arguments, parameters, (self.seed, relation.name, self._draw))
+        kind = SampledRows if relation.sampling else RowLoss
+        return kind(*arguments, parameters, (self.seed, relation.name, self._draw))
 
     def loss_term(self, relation: Relation, name: str) -> Term:
         """A relation's unweighted loss as a function of one `variable`, kept until it changes."""

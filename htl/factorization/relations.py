@@ -1,5 +1,6 @@
 """A relation: one matrix, the two factors whose product approximates it, and the loss."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from htl.factorization.forms import Form, form_of, scale_of
 from htl.factorization.losses import Squared, is_squared
 from htl.factorization.operators import GramMatrix, Operator, StoredMatrix
+from htl.factorization.rowsampling.plan import sampling_of
 from htl.factorization.shortcuts import verified_shortcut
 from htl.runtime.errors import InputError, check_choice, check_number
 from htl.sparse import Matrix, Sparse, stored
@@ -107,6 +109,12 @@ class Relation(nn.Module):
                 f"{type(self.loss).__name__} reads whole rows, so their zeros cannot be weighted; "
                 f"leave {self.name}.zeros at 1, or use an entrywise loss"
             )
+        self.sampling = None
+        """How the loss is estimated from sampled columns, if it is."""
+        if self.form.reads_row and (
+            found := sampling_of(self.loss, self.form, self.operator.entries)
+        ):
+            self.sampling, self.form = found, replace(self.form, is_random=True)
         may_have_shortcut = self.form.is_plain and not self.is_quadratic
         self.sum_at_zero = verified_shortcut(self.loss, width, like) if may_have_shortcut else None
 

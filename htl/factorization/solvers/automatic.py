@@ -7,6 +7,7 @@ from htl.factorization.objective import Factorization
 from htl.factorization.solvers.base import Solver
 from htl.factorization.solvers.cg import ConjugateGradient
 from htl.factorization.solvers.prox import Proximal
+from htl.factorization.solvers.reweighted import Reweighted
 
 
 @dataclass
@@ -25,4 +26,8 @@ class Automatic(ConjugateGradient):
     """
 
     def suited_to(self, model: Factorization) -> Solver[Any]:
-        return Proximal(self.max_steps, self.tolerance) if model.nonsmooth_parts() else self
+        if model.nonsmooth_parts():
+            return Proximal(self.max_steps, self.tolerance)
+        if any(relation.sampling for relation in model.relations):
+            return Reweighted(ConjugateGradient(self.max_steps or 1, self.tolerance))
+        return self
