@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import torch
@@ -59,6 +59,34 @@ def differentiate(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[Tens
         return value.detach(), torch.autograd.grad(value.sum(), x, materialize_grads=True)[0]
 
 
+@dataclass
+class Expansion:
+    """A term to second order about a point (tasks, rows, K), where each row has its own Hessian."""
+
+    gradient: Tensor
+    diagonal: Tensor
+    """The Hessians' diagonals, (tasks, rows, K)."""
+    times: Callable[[Tensor], Tensor]
+    """Multiplies each row of a direction by its Hessian."""
+    values: Callable[[], Tensor]
+    """Gives each row's part of the term, (tasks, rows, 1). A sum has a column for each term."""
+    values_at: Callable[[Tensor], Tensor]
+    """The true `values` at another point."""
+    is_exact: bool = True
+    """Whether the term is a quadratic, and so equals its expansion."""
+
+    @classmethod
+    def of_nothing(cls, x: Tensor) -> Expansion:
+        """Zeros, to be added to."""
+
+        def values(point: Tensor) -> Tensor:
+            return point.new_zeros(*point.shape[:2], 1)
+
+        return cls(
+            torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like, partial(values, x), values
+        )
+
+
 class Term(ABC):
     """A part of the objective as a function of one factor."""
 
@@ -74,6 +102,20 @@ class Term(ABC):
         """An unbiased estimate of this term from at most so many rows of each relation."""
         return self
 
+    @property
+    def separates(self) -> bool:
+        """Whether it is a sum over the variable's rows, and has an `expansion`."""
+        return False
+
+    @property
+    def cells(self) -> int:
+        """How many numbers an `expansion` keeps for each task, besides the variable's."""
+        return 0
+
+    def expansion(self, x: Tensor, tasks: slice) -> Expansion:
+        """About the point x of these tasks."""
+        raise NotImplementedError
+
 
 @dataclass
 class Function(Term):
@@ -83,6 +125,22 @@ class Function(Term):
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.function(x).double()
+
+
+@dataclass
+class Ridge(Function):
+    """A function that is the sum of the squared entries times ``weights``, (rows or 1, K)."""
+
+    weights: Tensor
+
+    separates = True
+
+    def expansion(self, x: Tensor, tasks: slice) -> Expansion:
+        def values_at(point: Tensor) -> Tensor:
+            return (self.weights * point * point).sum(2, keepdim=True)
+
+        curvature = 2 * self.weights
+        return Expansion(curvature * x, curvature, curvature.mul, partial(values_at, x), values_at)
 
 
 @dataclass
@@ -107,6 +165,33 @@ class WeightedSum(Term):
     def minibatch(self, rows: int, seed: object) -> Term:
         return WeightedSum([(weight, term.minibatch(rows, seed)) for weight, term in self.terms])
 
+    @property
+    def separates(self) -> bool:
+        return all(term.separates for _, term in self.terms)
+
+    @property
+    def cells(self) -> int:
+        return sum(term.cells for _, term in self.terms)
+
+    def expansion(self, x: Tensor, tasks: slice) -> Expansion:
+        weights = [weight for weight, _ in self.terms]
+        parts = [t.expansion(x, tasks) if w else Expansion.of_nothing(x) for w, t in self.terms]
+
+        def weighted(values: Iterable[Tensor]) -> list[Tensor]:
+            return [v if w == 1 else w * v for w, v in zip(weights, values, strict=True)]
+
+        def total(values: Iterable[Tensor]) -> Tensor:
+            return reduce(torch.add, weighted(values))
+
+        return Expansion(
+            total(part.gradient for part in parts),
+            total(part.diagonal for part in parts),
+            lambda direction: total(part.times(direction) for part in parts),
+            lambda: torch.cat(weighted(part.values() for part in parts), 2),
+            lambda point: torch.cat(weighted(part.values_at(point) for part in parts), 2),
+            all(part.is_exact for part in parts),
+        )
+
 
 class Block(ABC):
     """One factor's subproblem: minimise ``objective + nonsmooth`` over the feasible points."""
@@ -124,6 +209,8 @@ class Block(ABC):
         self.name = name
         self.memory: dict[str, Any] = {}
         """Kept from one update of this factor to the next, and in checkpoints."""
+        self.reached: Tensor | None = None
+        """(tasks, terms), the objective's terms after the update, if the solver knows them."""
 
     @cached_property
     def at_start(self) -> tuple[Tensor, Tensor]:
@@ -164,29 +251,35 @@ class GeneralBlock(Block):
 
     Args:
         parts: The factor, and then its biases. The variable has their K columns side by side.
-        hessian: (tasks, K, K), half the Hessian that the squared loss would have.
+        hessian: Gives (tasks, K, K), half the Hessian that the squared loss would have.
         feature_norms: (tasks or 1, rows, 1), if the rows weight features: their squared norms,
             which multiply that Hessian. Such rows are coupled, so they share one secant.
     """
 
     is_costly = True
+    alternates = False
+    """Whether the factors that multiply it are fitted too."""
 
     def __init__(
         self,
         name: str,
         parts: Sequence[Factor],
         options: FactorOptions,
-        hessian: Tensor,
+        hessian: Callable[[], Tensor],
         objective: Term,
         nonsmooth: Term = Block.nonsmooth,
         feature_norms: Tensor | None = None,
     ) -> None:
         super().__init__(name)
         self.parts, self.start = parts, joined(parts)
-        self.options, self.hessian, self.feature_norms = options, hessian, feature_norms
+        self.options, self._hessian, self.feature_norms = options, hessian, feature_norms
         self.objective, self.nonsmooth = objective, nonsmooth
         self._penalty = options.penalty * options.weights_like(self.start)
         self._proximal: list[Any] = [m for m in options.regularizers if hasattr(m, "prox")]
+
+    @cached_property
+    def hessian(self) -> Tensor:
+        return self._hessian()
 
     @cached_property
     def _eigen(self) -> tuple[Tensor, Tensor]:
@@ -228,8 +321,12 @@ class GeneralBlock(Block):
         x = torch.where(shares > 0, x, self.start)
         if gradient is not None:
             self._learn_curvature(x - self.start, gradient - self.at_start[1])
-        moved = self.start.lerp(x, shares).split([part.value.shape[2] for part in self.parts], 2)
-        for part, value in zip(self.parts, moved, strict=True):
+        self.assign(self.start.lerp(x, shares))
+
+    def assign(self, x: Tensor) -> None:
+        """Set the factor and its biases to the variable x."""
+        values = x.split([part.value.shape[2] for part in self.parts], 2)
+        for part, value in zip(self.parts, values, strict=True):
             part.assign(value)
 
     def _learn_curvature(self, move: Tensor, gradient_change: Tensor) -> None:

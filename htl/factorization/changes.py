@@ -21,7 +21,7 @@ def _given(changes: Changes, name: str, keys: Collection[str]) -> dict[str, Any]
 
 def changed_relation(relation: Relation, changes: Changes) -> Relation:
     """The relation with the settings that ``changes`` has under its name."""
-    keys = "data rows columns weight loss zeros row_bias column_bias".split()
+    keys = "data rows columns weight loss zeros row_bias column_bias exact".split()
     given = _given(changes, relation.name, keys)
     try:
         return relation.replace(matrix=str(given.pop("data", relation.data)), **given)

@@ -18,13 +18,19 @@ _MOST_RESCALINGS = 20
 """How often `descent_start` may multiply or divide a factor by 3."""
 
 
+def log_means(relation: Relation) -> Tensor:
+    """(tasks or 1, columns, 1), the logarithm of each column's mean, kept finite."""
+    means = relation.operator.column_means()
+    least = 0.5 * means.abs().amax(1, True) / relation.operator.shape[1]
+    return (means.clamp_min(0) + least + 1e-12).log()
+
+
 def start_biases(model: Factorization) -> None:
     """Set each column bias to its column's mean, the logarithm of that, or 0: whichever fits."""
     for name in model.updated:
         for relation, bias in model.fitted_column_biases(name).items():
             means = relation.operator.column_means().expand_as(bias.value)
-            least = 0.5 * means.abs().amax(1, True) / relation.operator.shape[1]
-            candidates = torch.stack([means, (means.clamp_min(0) + least + 1e-12).log(), 0 * means])
+            candidates = torch.stack([means, log_means(relation).expand_as(means), 0 * means])
             ones = Factor(means.new_ones(model.tasks, relation.operator.shape[1], 1))
             losses = torch.stack([*map(model.product_loss(relation, False, ones), candidates)])
             best = losses.nan_to_num(torch.inf, torch.inf).argmin(0)

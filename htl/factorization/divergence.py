@@ -18,29 +18,40 @@ _RAY = (1e2, 1e4)
 
 
 def check_divergence(
-    model: Factorization, terms: Mapping[str, Tensor], means: Mapping[str, float], start: float
+    model: Factorization,
+    terms: Sequence[str],
+    negative: Mapping[str, Tensor],
+    means: Mapping[str, float],
+    start: float,
 ) -> None:
     """Raise `InputError`, naming the term, if one is not finite, has exploded or has no minimum.
 
     Args:
         model: The factorization as it is now.
-        terms: Its terms by name, each (tasks,).
+        terms: The names of its terms.
+        negative: Those of them that are negative in some task, each (tasks,).
         means: The logged values, which include the terms' means over the tasks.
         start: The sum of the absolute means of the terms at the start.
     """
     for name, value in means.items():
         if not math.isfinite(value):
+            if name.startswith("gradient_"):
+                name = model.diverged_term(name.removeprefix("gradient_"))
             hint = "; htl.testing.check_loss may find the cause" if "loss" in name else ""
             raise InputError(f"the factorization diverged: {name} is {value}{hint}")
     for relation in model.relations:
         name = f"loss_{relation.name}"
-        if not relation.is_quadratic and _is_unbounded(model, relation, terms[name]):
+        if (
+            name in negative
+            and not relation.is_quadratic
+            and _is_unbounded(model, relation, negative[name])
+        ):
             raise InputError(
                 f"the factorization diverged: {name} is {means[name]:.3g} and falls without bound; "
                 f"{type(relation.loss).__name__} needs a minimum"
             )
     for each in model.regularizers:
-        if _outruns_penalties(model, each.factor, terms[each.name]):
+        if each.name in negative and _outruns_penalties(model, each.factor, negative[each.name]):
             raise InputError(
                 f"the factorization diverged: {each.name} is {means[each.name]:.3g} and falls "
                 f"without bound; it needs a minimum, or a larger penalty on {each.factor}"
@@ -54,8 +65,6 @@ def check_divergence(
 
 def _is_unbounded(model: Factorization, relation: Relation, value: Tensor) -> bool:
     """Whether a negative loss outruns the penalties as both of its factors are scaled up."""
-    if not (value < 0).any():
-        return False
     names = relation.rows, relation.columns
 
     def objective(scale: float) -> Tensor:
@@ -74,8 +83,6 @@ def _outruns_penalties(model: Factorization, name: str, value: Tensor) -> bool:
 
     That leaves every product, and so every loss, as it is.
     """
-    if not (value < 0).any():
-        return False
     partners = {side for r in model.relations_of(name) for side in (r.rows, r.columns)} - {name}
     if not {name, *partners} <= set(model.updated):
         return False

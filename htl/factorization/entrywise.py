@@ -1,35 +1,26 @@
-"""An entrywise loss summed over a relation's matrix, in blocks, so that no residual is whole."""
+"""A loss summed over a relation's matrix, in blocks, so that no residual is whole."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar
+from functools import cached_property, partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from htl.factorization.blocks import Term, WeightedSum, differentiate
+from htl.factorization.blocks import Expansion, Term, WeightedSum, differentiate
+from htl.factorization.patches import Patch, SampledZeros, StoredEntries, WholeRows
+from htl.factorization.quadratic import Quadratic
 from htl.factorization.relations import Relation
-from htl.factorization.shortcuts import Shortcut, product_blocks
+from htl.factorization.sampling import Sample
+from htl.factorization.shortcuts import Shortcut
 from htl.runtime.devices import block_budget, spans, uniform
-from htl.runtime.errors import InputError
 from htl.sparse import Matrix, Sparse, dense_rows, take
+from htl.sparse.linalg import cross_moment
 
 Piece = tuple[slice, slice, Callable[[Tensor, Tensor], Tensor]]
 """Some tasks, some rows, and their loss as a function of the row and column factors' parts."""
-
-
-def entry_losses(loss: nn.Module, prediction: Tensor, target: Tensor) -> Tensor:
-    """Call a loss, and refuse a result that does not have the prediction's shape."""
-    values = loss(prediction, target.expand_as(prediction))
-    if getattr(values, "shape", None) != prediction.shape:
-        raise InputError(
-            f"{type(loss).__name__} must return the loss entry by entry, in the prediction's "
-            "shape; torch's losses do so with reduction='none'"
-        )
-    return values
 
 
 def weighted_total(
@@ -46,7 +37,7 @@ def weighted_total(
 
 @dataclass
 class RelationLoss(Term):
-    """A relation's unweighted loss as a function of one of its factors.
+    """A relation's unweighted loss as a function of one of its factors, added up over `Piece`s.
 
     Args:
         relation: Gives the loss, its shortcut and the weight of the zeros.
@@ -60,8 +51,6 @@ class RelationLoss(Term):
     of_rows: bool
     other: Tensor
 
-    visits_every_entry: ClassVar[bool] = False
-
     def __call__(self, x: Tensor) -> Tensor:
         return self._evaluate(x, None)
 
@@ -71,15 +60,8 @@ class RelationLoss(Term):
 
     def _evaluate(self, x: Tensor, gradient: Tensor | None) -> Tensor:
         """The value. If a tensor is given for the gradient, that is added to it."""
-        value, matrix = x.new_zeros(len(x), dtype=torch.float64), self.matrix
-        shortcut, zeros = self.relation.sum_at_zero, self.relation.zeros
-        may_skip_zeros = (shortcut or not zeros) and not self.visits_every_entry
-        if isinstance(matrix, Sparse) and len(matrix.shape) == 2 and may_skip_zeros:
-            self._add_stored_entries(matrix if self.of_rows else matrix.mT, x, value, gradient)
-            pieces = self._pieces_at_zero(shortcut, len(x)) if shortcut and zeros else iter(())
-        else:
-            pieces = self._dense_pieces(len(x))
-        for tasks, rows, total in pieces:
+        value = x.new_zeros(len(x), dtype=torch.float64)
+        for tasks, rows, total in self._dense_pieces(len(x)):
             part = (tasks, rows) if self.of_rows else (tasks,)
             other = self.other[tasks] if self.of_rows else self.other[tasks, rows]
             function = partial(self._rows_first, total, other)
@@ -95,49 +77,8 @@ class RelationLoss(Term):
         return total(variable, other) if self.of_rows else total(other, variable)
 
     def _dense_pieces(self, tasks: int) -> Iterator[Piece]:
-        """The loss at every entry, zeros included."""
-        loss, zeros = self.relation.loss, self.relation.zeros
-
-        def total(target: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-            losses = partial(entry_losses, loss, target=target)
-            return weighted_total(losses, rows @ columns.mT, target, zeros)
-
-        height, width = self.matrix.shape[-2:]
-        budget = block_budget(self.other.device) // 2
-        for rows, batches in product_blocks(tasks, height, width, budget):
-            block = dense_rows(self.matrix, rows).expand(tasks, -1, -1)
-            for batch in batches:
-                yield batch, rows, partial(total, block[batch])
-
-    def _pieces_at_zero(self, shortcut: Shortcut, tasks: int) -> Iterator[Piece]:
-        """The weighted loss that the matrix would have if all its entries were zero."""
-        (height, width), zeros = self.matrix.shape, self.relation.zeros
-        budget = 8 * block_budget(self.other.device)
-        for rows, batches in product_blocks(tasks, height, width, budget):
-            for batch in batches:
-                yield batch, rows, lambda left, right: zeros * shortcut(left, right)
-
-    def _add_stored_entries(
-        self, matrix: Sparse, x: Tensor, value: Tensor, gradient: Tensor | None
-    ) -> None:
-        """Add the stored entries' loss, less what `_pieces_at_zero` counts for them."""
-        loss, zeros = self.relation.loss, self.relation.zeros
-
-        def total(prediction: Tensor) -> Tensor:
-            losses = entry_losses(loss, prediction, matrix.values)
-            if zeros:
-                losses = losses - zeros * loss(prediction, torch.zeros_like(prediction))
-            return losses.sum(1, dtype=torch.float64)
-
-        for batch in spans(len(x), len(matrix.values), block_budget(x.device) // 2):
-            stack, other = matrix.repeated(batch.stop - batch.start), self.other[batch]
-            predictions = stack.products_at_entries(x[batch], other).view(len(other), -1)
-            if gradient is None:
-                value[batch] += total(predictions)
-                continue
-            batch_value, derivatives = differentiate(total, predictions)
-            value[batch] += batch_value
-            gradient[batch] += stack.with_values(derivatives.flatten()) @ other
+        """The pieces, each of which autograd differentiates."""
+        raise NotImplementedError
 
     def minibatch(self, rows: int, seed: object) -> Term:
         height = self.matrix.shape[-2]
@@ -147,6 +88,152 @@ class RelationLoss(Term):
         other = self.other if self.of_rows else self.other[:, index]
         part: Term = replace(self, matrix=take(self.matrix, index), other=other)
         return WeightedSum([(height / len(index), _OnRows(part, index) if self.of_rows else part)])
+
+
+@dataclass
+class EntrywiseLoss(RelationLoss):
+    """An entrywise loss, added up over `Patch`es.
+
+    A sparse matrix's sum is that over its stored entries and that over a matrix of zeros. The
+    latter comes from Gram matrices, a shortcut of the loss, or a sample. Failing those, and for a
+    dense matrix, every cell is visited.
+
+    Args:
+        sample: The cells that stand for the matrix of zeros, if the relation has a sampler.
+    """
+
+    sample: Sample | None = None
+
+    @property
+    def _skips_zeros(self) -> bool:
+        shortcuts = self.relation.shortcuts
+        return shortcuts.skips_zeros and (self.sample is not None or not shortcuts.sampler)
+
+    @property
+    def cells(self) -> int:
+        if not (isinstance(self.matrix, Sparse) and self._skips_zeros):
+            return self.matrix.shape[-2] * self.matrix.shape[-1]
+        sampled = self.matrix.shape[0] * self.sample.columns.shape[1] if self.sample else 0
+        return len(self.matrix.values) + sampled
+
+    @property
+    def separates(self) -> bool:
+        shortcuts = self.relation.shortcuts
+        # An expansion keeps a number for each cell that it visits, which a large matrix forbids.
+        fits = not shortcuts.sum_at_zero if self._skips_zeros else not shortcuts.is_large
+        return shortcuts.is_curved and fits
+
+    def _patches(self, tasks: slice) -> Iterator[Patch]:
+        relation, matrix, count = self.relation, self.matrix, tasks.stop - tasks.start
+        (height, width), budget = matrix.shape[-2:], patch_budget(self.other.device) // count
+        if not self._skips_zeros:
+            for span in spans(height, width, budget):
+                targets = dense_rows(matrix, span)
+                targets = targets[tasks] if targets.dim() == 3 and len(targets) > 1 else targets
+                yield WholeRows(relation, self.of_rows, span, targets)
+            return
+        for span, entries, as_zeros in self._stored_blocks:
+            yield StoredEntries(relation, span, entries, count, as_zeros)
+        if sample := self.sample:
+            period, size = sample.columns.shape
+            whole = height - height % period
+            for span, number in (slice(0, whole), period), (slice(whole, height), height - whole):
+                for groups in spans(
+                    number, (span.stop - span.start) * size // (number or 1), budget
+                ):
+                    tiles = sample.columns[groups], sample.weights[groups]
+                    yield SampledZeros(relation, self.of_rows, span, number, groups, *tiles)
+
+    @cached_property
+    def _stored_blocks(self) -> list[tuple[slice, Sparse, Tensor | None]]:
+        """Spans of the variable's rows, their entries, and any weights of those in the sample."""
+        assert isinstance(self.matrix, Sparse)
+        matrix, found = self.matrix if self.of_rows else self.matrix.mT, []
+        for span, block in matrix.row_blocks(patch_budget(self.other.device)):
+            weights = None
+            if self.sample:
+                cells = block.rows + span.start, block.columns
+                weights = self.sample.weights_at(*cells[:: 1 if self.of_rows else -1])
+            found.append((span, block, weights))
+        return found
+
+    @cached_property
+    def _parabola(self) -> Quadratic | None:
+        """The weighted loss that a matrix of zeros would have, if that is a quadratic."""
+        parabola, zeros, other = self.relation.shortcuts.at_zero, self.relation.zeros, self.other
+        if not (parabola and zeros):
+            return None
+        return Quadratic(
+            constant=zeros * parabola.c * self.matrix.shape[0] * self.matrix.shape[1],
+            linear=-zeros * parabola.b / 2 * other.sum(1, keepdim=True),
+            hessian=zeros * parabola.a * cross_moment(other, other),
+        )
+
+    def _dense_pieces(self, tasks: int) -> Iterator[Piece]:
+        """The weighted loss that a matrix of zeros would have, if the loss has a shortcut."""
+        shortcut, zeros = self.relation.shortcuts.sum_at_zero, self.relation.zeros
+        (height, width), budget = self.matrix.shape[-2:], 8 * block_budget(self.other.device)
+        if shortcut and zeros:
+            for rows in spans(height, width, budget):
+                for batch in spans(tasks, (rows.stop - rows.start) * width, budget):
+                    yield batch, rows, lambda left, right: zeros * shortcut(left, right)
+
+    def _evaluate(self, x: Tensor, gradient: Tensor | None) -> Tensor:
+        value = super()._evaluate(x, gradient)
+        if self._parabola:
+            value += self._parabola(x)
+            if gradient is not None:
+                gradient += self._parabola.expansion(x, slice(None)).gradient
+        for tasks in spans(len(x), self.cells, patch_budget(x.device)):
+            other = self.other[tasks]
+            for patch in self._patches(tasks):
+                found = patch.losses(patch.predictions(x[tasks], other), int(gradient is not None))
+                value[tasks] += found[0].flatten(1).sum(1, dtype=torch.float64)
+                if gradient is not None:
+                    patch.add_product(gradient[tasks], found[1], other)
+        return value
+
+    def expansion(self, x: Tensor, tasks: slice) -> Expansion:
+        other, patches = self.other[tasks].contiguous(), list(self._patches(tasks))
+        ones, squares = other.new_ones(*other.shape[:2], 1), other.square()
+        zeros = self._parabola.expansion(x, tasks) if self._parabola else Expansion.of_nothing(x)
+        is_exact, curvatures = self.relation.shortcuts.is_parabolic, []
+        at_cells = x.new_zeros(*x.shape[:2], 1)
+        for patch in patches:
+            values, slopes, curvature = patch.losses(patch.predictions(x, other), 2)
+            if not is_exact:
+                patch.add_product(at_cells, values, ones)
+            patch.add_product(zeros.gradient, slopes, other)
+            patch.add_product(zeros.diagonal, curvature, squares)
+            curvatures.append(curvature)
+
+        def times(direction: Tensor) -> Tensor:
+            total = zeros.times(direction)
+            for patch, curvature in zip(patches, curvatures, strict=True):
+                patch.add_product(total, patch.predictions(direction, other).mul_(curvature), other)
+            return total
+
+        def values_at(point: Tensor) -> Tensor:
+            total = zeros.values_at(point)
+            for patch in patches:
+                patch.add_product(total, patch.losses(patch.predictions(point, other), 0)[0], ones)
+            return total
+
+        def at_x() -> Tensor:
+            return values_at(x) if is_exact else at_cells + zeros.values()
+
+        return Expansion(zeros.gradient, zeros.diagonal, times, at_x, values_at, is_exact)
+
+    def minibatch(self, rows: int, seed: object) -> Term:
+        """Its rows are summed whole."""
+        return RelationLoss.minibatch(
+            replace(self, sample=None) if self.sample else self, rows, seed
+        )
+
+
+def patch_budget(device: torch.device) -> int:
+    """The most cells of a patch, over all its tasks. Autograd holds several numbers for each."""
+    return block_budget(device) // 4
 
 
 @dataclass

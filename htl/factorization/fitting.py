@@ -10,7 +10,13 @@ from htl.factorization.objective import Factorization
 from htl.factorization.regularizers import FactorOptions
 from htl.factorization.relations import Relation
 from htl.factorization.solvers import Automatic, Solver
-from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start
+from htl.factorization.starts import (
+    adapt_start,
+    is_star,
+    random_start,
+    spectral_start,
+    start_log_rates,
+)
 from htl.runtime.errors import InputError, check_choice
 from htl.runtime.tuning import quick_imports
 from htl.sparse import Matrix
@@ -64,6 +70,7 @@ def make_cmf(
         random_start(model, seed)
     elif all(relation.is_product for relation in relations):
         spectral_start(model)
+        start_log_rates(model)
     else:
         descent_start(model)
     adapt_start(model)

@@ -10,8 +10,8 @@ needs. It may add:
 - ``batch_rows``, the most rows that a loss over rows is given together.
 - ``sum_at_zero(rows, columns)``, a shortcut. For factors (tasks, n, rank) and (tasks, h, rank) it
   returns each task's sum of ``forward(rows @ columns.mT, 0)``, (tasks,). ``forward`` is then
-  evaluated only at a sparse matrix's stored entries. A fit finds this shortcut by itself where
-  ``forward`` is a quadratic at the target 0.
+  evaluated only at a sparse matrix's stored entries. Without it, a fit uses Gram matrices where
+  ``forward`` is a quadratic at the target 0, and otherwise samples the zeros of a large matrix.
 
 ``forward`` defines the loss. A fit uses a shortcut only after checking it against ``forward``.
 """
@@ -22,12 +22,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.factorization.shortcuts import (
-    Derivative,
-    sum_of_products,
-    sum_of_squares,
-    sum_over_products,
-)
 from htl.runtime.errors import InputError, check_choice, check_number
 
 Link = Literal["log", "identity"]
@@ -104,25 +98,6 @@ class Huber(nn.Module):
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return 2 * F.huber_loss(prediction, target, reduction="none", delta=self.delta)
 
-    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """The sum of squares, corrected in the rows and columns that may predict over delta.
-
-        Over evaluating `forward` at every zero, it saves 28% of a short run with this loss on F.
-        """
-        with torch.no_grad():
-            # Cauchy-Schwarz bounds a prediction. Balancing the factors' scales tightens the bound.
-            scales = rows.norm(dim=1, keepdim=True).clamp_min(1e-20)
-            row_norms, column_norms = (rows / scales).norm(dim=2), (columns * scales).norm(dim=2)
-            large_columns = (column_norms * row_norms.amax(1, keepdim=True) > self.delta).any(0)
-            large_rows = (row_norms * column_norms.amax(1, keepdim=True) > self.delta).any(0)
-
-        def excess(predictions: Tensor) -> tuple[Tensor, Derivative]:
-            beyond = F.softshrink(predictions, self.delta)
-            return torch.mul(beyond, beyond, out=predictions), lambda: 2 * beyond
-
-        correction = sum_over_products(excess, rows[:, large_rows], columns[:, large_columns])
-        return sum_of_squares(rows, columns) - correction
-
 
 class Poisson(CountLoss):
     """The generalised Kullback-Leibler divergence of a rate from non-negative targets.
@@ -150,11 +125,6 @@ class Poisson(CountLoss):
             return prediction - target * (prediction + self._LEAST_RATE).log() + constant
         return prediction.exp() - target * prediction + constant
 
-    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
-        if self.nonnegative:
-            return sum_of_products(rows, columns)
-        return sum_over_products(lambda x: (x.exp_(), lambda: x), rows, columns)
-
 
 class Logistic(nn.Module):
     """The cross-entropy of targets from 0 to 1, with the prediction as their log odds.
@@ -166,9 +136,6 @@ class Logistic(nn.Module):
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return F.softplus(prediction) - target * prediction
-
-    def sum_at_zero(self, rows: Tensor, columns: Tensor) -> Tensor:
-        return sum_over_products(lambda x: (F.softplus(x), x.sigmoid), rows, columns)
 
     def check_targets(self, values: Tensor) -> None:
         least, most = float(values.min()), float(values.max())

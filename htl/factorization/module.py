@@ -9,7 +9,7 @@ from torch import Tensor
 from htl.factorization.divergence import check_divergence
 from htl.factorization.objective import Factorization
 from htl.factorization.rowwise import named_parameters
-from htl.factorization.solvers import Solver
+from htl.factorization.solvers import Automatic, Solver
 
 HALVINGS = 4
 """Under a random loss, a task stops when its step has been halved this many times."""
@@ -46,15 +46,16 @@ class CMF(LightningModule):
     each factor's gradient had just before that factor's update, and the mean of each of a loss's
     parameters.
 
-    A random loss gets new random numbers for each iteration, and is always logged on the same
-    further ones. Whenever that objective fails to fall by the tolerance, the task halves all its
-    later steps, which averages over more draws.
+    A random loss, or a sample of a relation's zeros, gets new random numbers for each iteration,
+    and is always logged on the same further ones. Whenever that objective fails to fall by the
+    tolerance, the task halves all its later steps, which averages over more draws.
 
     Args:
         model: The factors and the objective.
         solver: Minimises the objective in one factor.
         tolerance: A task stops once an iteration lowers its objective by less than this share.
-            By default 1e-5 if all blocks are quadratic, 1e-3 under a random loss, and else 1e-4.
+            By default 1e-5 if all blocks are quadratic, 1e-3 under a random loss, 5e-3 where
+            `Automatic` solves weighted least squares on large sparse matrices alone, and else 1e-4.
 
     Example:
         >>> from htl.factorization import Relation, make_cmf, train
@@ -86,8 +87,7 @@ class CMF(LightningModule):
         solver.check(model)
         self.model, self.solver = model, solver
         self.is_quadratic = model.reduced and all(map(model.is_quadratic, model.updated))
-        default = 1e-5 if self.is_quadratic else 1e-3 if model.is_random else 1e-4
-        self.tolerance = default if tolerance is None else tolerance
+        self.tolerance = self._default_tolerance() if tolerance is None else tolerance
         self.automatic_optimization = False
         self.gradient_norms: dict[str, Tensor] = {}
         self.memory: dict[str, dict[str, Any]] = {}
@@ -102,6 +102,19 @@ class CMF(LightningModule):
             self.register_buffer(name, torch.zeros_like(all_tasks, dtype=torch.int64))
         for name in ("objective", "lowest"):
             self.register_buffer(name, torch.zeros_like(all_tasks, dtype=torch.float64))
+
+    def _default_tolerance(self) -> float:
+        relations = self.model.relations
+        if any(relation.form.is_random for relation in relations):
+            return 1e-3
+        is_als = all(r.shortcuts.is_parabolic and r.shortcuts.is_large for r in relations)
+        if (
+            is_als
+            and isinstance(self.solver, Automatic)
+            and len(self.model.updated) == len(self.model.factors)
+        ):
+            return 5e-3
+        return 1e-5 if self.is_quadratic else 1e-4
 
     @property
     def converged(self) -> Tensor:
@@ -156,7 +169,7 @@ class CMF(LightningModule):
             self.stalled.zero_()  # a line search may fail on one draw, which proves nothing
             return
         self.waited = torch.where(gained, 0, self.waited + 1)
-        self.active &= self.waited < self.solver.patience
+        self.active &= self.waited < self.solver.patience + self.solver.retries * self.stalled
         # An optimizer that ends above its lowest point by more than noise has not converged.
         self.stalled |= ~self.active & (self.objective - self.lowest > 0.01 * self.lowest.abs())
 
@@ -170,10 +183,15 @@ class CMF(LightningModule):
             flat = self.model.variable(block).mean(0).double()
             for name, value in named_parameters(relation, flat).items():
                 values[f"{block}.{name}"] = value.mean().expand_as(self.objective)
-        means = torch.stack(list(values.values())).mean(1)
-        logged = dict(zip(values, means.tolist(), strict=True))
+        stacked = torch.stack(list(values.values()))
+        means = stacked.mean(1)
+        logged, least = (
+            dict(zip(values, each, strict=True))
+            for each in torch.stack([means, stacked.amin(1)]).tolist()  # one wait for a GPU
+        )
         start = sum(abs((self.history or [logged])[0][name]) for name in terms)
-        check_divergence(self.model, terms, logged, start)
+        negative = {name: term for name, term in terms.items() if least[name] < 0}
+        check_divergence(self.model, list(terms), negative, logged, start)
         self.trainer.callback_metrics.update(zip(logged, means, strict=True))
         self.history.append(logged)
 

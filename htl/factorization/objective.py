@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.factorization.blocks import Block, Factor, Function, GeneralBlock, Term, WeightedSum
-from htl.factorization.entrywise import RelationLoss
+from htl.factorization.blocks import Block, Factor, Function, GeneralBlock, Ridge, Term, WeightedSum
+from htl.factorization.entrywise import EntrywiseLoss, RelationLoss
 from htl.factorization.model import FactorModel
 from htl.factorization.quadratic import Quadratic, QuadraticBlock, squared_error
 from htl.factorization.regularizers import FactorOptions, RegularizerTerm, l2_is_squared_norm
@@ -58,20 +59,22 @@ class Factorization(FactorModel):
         self.blocks = [*self.updated, *self.trained_losses]
         """What an iteration updates, in order."""
         self._loss_terms: dict[tuple[Relation, str], Term] = {}
+        self._losses: dict[Relation, Tensor] = {}
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         self._loss_terms.clear()  # they hold tensors of the old device and dtype
+        self._losses.clear()
         return super()._apply(*args, **kwargs)
 
     @property
     def is_random(self) -> bool:
-        """Whether a loss draws random numbers."""
-        return any(relation.form.is_random for relation in self.relations)
+        """Whether a loss draws random numbers, or a relation's zeros are sampled."""
+        return any(relation.is_random for relation in self.relations)
 
     def redraw(self, number: int) -> None:
         """Give the random losses the numbers of this draw, which they keep until the next."""
         self._draw = number
-        self._loss_terms = {k: v for k, v in self._loss_terms.items() if not k[0].form.is_random}
+        self._loss_terms = {k: v for k, v in self._loss_terms.items() if not k[0].is_random}
 
     def is_ridge(self, name: str) -> bool:
         """Whether the objective is a ridge regression in this factor."""
@@ -117,10 +120,14 @@ class Factorization(FactorModel):
         if relation.is_quadratic:
             return squared_error(relation.operator, factor, other, of_rows)
         arguments = relation, relation.operator.entries, of_rows, other.value
+        seed = self.seed, relation.name, self._draw
         if relation.form.is_plain:
-            return RelationLoss(*arguments)
+            sampler = relation.shortcuts.sampler
+            return EntrywiseLoss(
+                *arguments, sampler.draw((seed, of_rows), other.value) if sampler else None
+            )
         parameters = self.parameters_of[relation].value.to(other.value)
-        return RowLoss(*arguments, parameters, (self.seed, relation.name, self._draw))
+        return RowLoss(*arguments, parameters, seed)
 
     def loss_term(self, relation: Relation, name: str) -> Term:
         """A relation's unweighted loss as a function of one `variable`, kept until it changes."""
@@ -132,10 +139,19 @@ class Factorization(FactorModel):
             self._loss_terms[key] = term if side is None else ThroughSide(term, side)
         return self._loss_terms[key]
 
-    def moved(self, name: str) -> None:
-        """Call after changing a block, to drop what was computed from it."""
+    def moved(self, name: str, losses: Mapping[Relation, Tensor] | None = None) -> None:
+        """Call after changing a block, to drop what was computed from it.
+
+        Args:
+            name: The block's.
+            losses: Weighted losses (tasks,) at its new value, which `terms` then need not compute.
+        """
         for relation in self.relations_of(name):
             self._loss_terms.pop((relation, relation.other(name)), None)
+            self._losses.pop(relation, None)
+            is_kept = relation.form.is_plain and not (relation.is_quadratic or relation.is_random)
+            if is_kept and losses and relation in losses:
+                self._losses[relation] = losses[relation]
 
     def block(self, name: str) -> Block:
         """The objective as a function of one of `blocks`, for a solver."""
@@ -145,20 +161,23 @@ class Factorization(FactorModel):
         parts = self.parts(name)
         losses = [(relation.weight, self.loss_term(relation, name)) for relation in relations]
         width = self.rank + len(parts) - 1
-        grams = [r.weight * r.scale * _gram(self.loss_term(r, name), width) for r in relations]
-        hessian = torch.stack(grams).sum(0)
+
+        def hessian() -> Tensor:
+            pairs = zip(relations, losses, strict=True)
+            return torch.stack([w * r.scale * _gram(term, width) for r, (w, term) in pairs]).sum(0)
+
         if self.reduced and self.is_quadratic(name):
             linear = torch.zeros_like(factor.value)
             for weight, term in losses:
                 assert isinstance(term, Quadratic)
                 linear.add_(term.linear, alpha=weight)
-            return QuadraticBlock(name, factor, linear, hessian, options.penalty)
+            return QuadraticBlock(name, factor, linear, hessian(), options.penalty)
 
         def value(regularizer: RegularizerTerm, x: Tensor) -> Tensor:
             own = x[..., : self.rank]
             return regularizer.value(lambda wanted: own if wanted == name else self.entries(wanted))
 
-        smooth = [*losses, (1.0, Function(partial(self._penalty, name)))]
+        smooth = [*losses, (1.0, self._penalty_term(name))]
         nonsmooth: list[tuple[float, Term]] = []
         for regularizer in self.regularizers:
             if name in regularizer.reads:
@@ -172,12 +191,22 @@ class Factorization(FactorModel):
         )
         # Correlated features need many steps, which under the squared loss read only them.
         block.is_costly = not (features and self.is_ridge(name))
+        block.alternates = all(r.other(name) in self.updated for r in relations)
         return block
 
     def _penalty(self, name: str, x: Tensor) -> Tensor:
         """The L2 penalty (tasks,) of a `variable`, whose column biases are free."""
         width = x.shape[2] - len(self.fitted_column_biases(name))
         return self.options[name].penalty_of(x[..., :width])
+
+    def _penalty_term(self, name: str) -> Term:
+        if not self._has_ridge:
+            return Function(partial(self._penalty, name))
+        options, like = self.options[name], self.factors[name].value
+        free = len(self.fitted_column_biases(name))
+        weights = like.new_full((1, self.rank + len(self.parts(name)) - 1 - free), options.penalty)
+        weights = F.pad(weights * options.weights_like(like), (0, free))
+        return Ridge(partial(self._penalty, name), weights)
 
     def _parameter_block(self, name: str) -> Block:
         relation = self.trained_losses[name]
@@ -188,12 +217,16 @@ class Factorization(FactorModel):
         curvature = relation.weight * relation.scale * sum(relation.operator.shape[1:])
         hessian = rows.new_full((self.tasks, 1, 1), curvature, dtype=torch.float64)
         objective = WeightedSum([(relation.weight, ParameterLoss(term, rows))])
-        return GeneralBlock(name, self.parts(name), FactorOptions(penalty=0), hessian, objective)
+        options = FactorOptions(penalty=0)
+        return GeneralBlock(name, self.parts(name), options, lambda: hessian, objective)
 
     def terms(self) -> dict[str, Tensor]:
         """Each weighted term of the objective by its name, (tasks,), float64."""
         values = {}
         for relation in self.relations:
+            if relation in self._losses:
+                values[f"loss_{relation.name}"] = self._losses[relation]
+                continue
             name = relation.columns if self.is_spanned(relation) else relation.rows
             term = WeightedSum([(relation.weight, self.loss_term(relation, name))])
             values[f"loss_{relation.name}"] = term(self.variable(name))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from htl.factorization.blocks import Block, Factor, Term
+from htl.factorization.blocks import Block, Expansion, Factor, Term
 from htl.factorization.operators import Operator
 from htl.factorization.regularizers import FactorOptions, l2_is_squared_norm
 from htl.factorization.relations import Relation
@@ -25,6 +26,21 @@ class Quadratic(Term):
     def __call__(self, x: Tensor) -> Tensor:
         x64 = x.double()
         return self.constant - 2 * inner(self.linear, x) + inner(self.hessian, x64.mT @ x64)
+
+    separates = True
+
+    def expansion(self, x: Tensor, tasks: slice) -> Expansion:
+        """Its values hold the constant only if that is one number for all tasks."""
+        linear, hessian = 2 * self.linear[tasks], self.hessian[tasks].to(x.dtype)
+        doubled = 2 * hessian
+        constant = 0 if isinstance(self.constant, Tensor) else self.constant / x.shape[1]
+
+        def values_at(point: Tensor) -> Tensor:
+            return linear.baddbmm(point, hessian, beta=-1).mul_(point).sum(2, True) + constant
+
+        diagonal = doubled.diagonal(dim1=1, dim2=2)[:, None].repeat(1, x.shape[1], 1)
+        gradient = linear.baddbmm(x, doubled, beta=-1)
+        return Expansion(gradient, diagonal, lambda d: d @ doubled, lambda: values_at(x), values_at)
 
 
 def squared_error(
@@ -115,7 +131,6 @@ class QuadraticBlock(Block):
         penalty: The weight of X's squared norm.
     """
 
-    objective: Quadratic
     is_costly = False
 
     def __init__(
@@ -127,25 +142,53 @@ class QuadraticBlock(Block):
         diagonal += penalty  # the shortcut for L2.forward
         self.residual = torch.baddbmm(linear, factor.value, hessian.to(linear.dtype), alpha=-1)
         self.metric = factor.metric(self.residual)
-        # Without a penalty the Hessian can be singular. Damping at the level of rounding keeps
-        # noise from growing along its null space, and can only shorten a step.
-        eps, curvatures = torch.finfo(linear.dtype).eps, torch.linalg.eigvalsh(hessian)
-        diagonal += 8 * torch.maximum(eps * curvatures[:, -1:], -curvatures[:, :1])
-        self.scales = reciprocal(diagonal).sqrt()
-        scaling = self.scales[:, :, None] * self.scales[:, None, :]
+        diagonal += _damping(hessian, torch.finfo(linear.dtype).eps)
+        self.hessian, self.start = hessian, torch.zeros_like(hessian)
         self.moment = cross_moment(self.residual, self.metric)
-        # R @ diag(scales) @ basis has orthonormal columns. The solver's x weights them.
+
+    def minimise(self, shares: Tensor) -> None:
+        """Move each task's factor by its share (tasks,) of the way to the minimum."""
+        inverse, failures = torch.linalg.inv_ex(self.hessian)  # it fails on a Hessian of zeros
+        self._move(torch.where(failures[:, None, None] == 0, inverse, 0), shares)
+
+    @cached_property
+    def _reduced(self) -> tuple[Quadratic, Tensor, Tensor]:
+        """The rank-by-rank problem, the scales, and the basis that its variable weights."""
+        scales = reciprocal(self.hessian.diagonal(dim1=1, dim2=2)).sqrt()
+        scaling = scales[:, :, None] * scales[:, None, :]
+        # R @ diag(scales) @ basis has orthonormal columns.
         values, axes = torch.linalg.eigh(self.moment * scaling)
-        norms = values.clamp_min(eps * values[:, -1:].clamp_min(0)).sqrt()
-        self.basis = axes * reciprocal(norms)[:, None, :]
-        self.objective = Quadratic(0.0, norms[:, :, None] * axes.mT, hessian * scaling)
-        self.start = torch.zeros_like(hessian)
+        least = torch.finfo(self.residual.dtype).eps * values[:, -1:].clamp_min(0)
+        norms = values.clamp_min(least).sqrt()
+        problem = Quadratic(0.0, norms[:, :, None] * axes.mT, self.hessian * scaling)
+        return problem, scales, axes * reciprocal(norms)[:, None, :]
+
+    @property
+    def objective(self) -> Quadratic:  # type: ignore[override]
+        return self._reduced[0]
 
     def gradient_norm(self) -> Tensor:
         return 2 * self.moment.diagonal(dim1=1, dim2=2).sum(1).clamp_min(0).sqrt()
 
     def commit(self, x: Tensor, shares: Tensor, gradient: Tensor | None) -> None:
-        # The step in X is R @ mixing.
-        mixing = self.scales[:, :, None] * (self.basis @ x) * self.scales[:, None, :]
+        _, scales, basis = self._reduced
+        self._move(scales[:, :, None] * (basis @ x) * scales[:, None, :], shares)
+
+    def _move(self, mixing: Tensor, shares: Tensor) -> None:
+        """Take shares of the step ``R @ mixing``."""
         mixing = (mixing * shares[:, None, None]).to(self.residual.dtype)
         self.factor.add(self.residual, self.metric, mixing)
+
+
+def _damping(hessian: Tensor, eps: float) -> Tensor:
+    """(tasks, 1): eight times the least of some levels of rounding that makes a Hessian definite.
+
+    Without a penalty the Hessian can be singular. Damping keeps noise from growing along its null
+    space, and can only shorten a step. Its eigenvalues would make the host wait for a GPU.
+    """
+    rounding = eps * hessian.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
+    levels = torch.logspace(0, 3, 4, 16, dtype=hessian.dtype, device=hessian.device)
+    trials = hessian.repeat(len(levels), 1, 1, 1)
+    trials.diagonal(dim1=2, dim2=3).add_(levels[:, None, None] * rounding)
+    failures = torch.linalg.cholesky_ex(trials).info.count_nonzero(0)
+    return 8 * rounding * 16 ** failures[:, None]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from htl.factorization.forms import Form, form_of, scale_of
 from htl.factorization.losses import Squared, is_squared
 from htl.factorization.operators import GramMatrix, Operator, StoredMatrix
-from htl.factorization.shortcuts import verified_shortcut
+from htl.factorization.shortcuts import Shortcuts, shortcuts_of
 from htl.runtime.errors import InputError, check_choice, check_number
 from htl.sparse import Matrix, Sparse, stored
 from htl.sparse.gram import Corpus, Gram
@@ -35,6 +35,8 @@ class Relation(nn.Module):
         column_bias: Whether to fit b, which has no penalty; or its fixed values, (tasks or 1,
             columns). Under a loss that is non-negative, or that ignores the prediction's scale,
             b is not fitted, but half of each column's mean.
+        exact: Whether to sum an entrywise loss over every zero of a large sparse matrix. By default
+            each iteration samples them, unless the loss is a quadratic at the target 0.
 
     Example:
         >>> relation = Relation("G", "U", "V", torch.ones(4, 3), weight=0.85)
@@ -57,12 +59,14 @@ class Relation(nn.Module):
         features: Operator | Matrix | None = None,
         row_bias: bool = False,
         column_bias: bool | Tensor = False,
+        exact: bool = False,
     ) -> None:
         super().__init__()
         loss = Squared() if loss is None else loss
         check_number(f"{name}.weight", weight, 0)
         check_number(f"{name}.zeros", zeros, 0)
         check_choice(f"{name}.row_bias", row_bias, (True, False))
+        check_choice(f"{name}.exact", exact, (True, False))
         if not isinstance(column_bias, Tensor):
             check_choice(f"{name}.column_bias", column_bias, (True, False))
         if row_bias and getattr(loss, "nonnegative", False):
@@ -76,7 +80,7 @@ class Relation(nn.Module):
             )
         self.name, self.rows, self.columns = name, rows, columns
         self.weight, self.loss, self.zeros = weight, loss, zeros
-        self.row_bias, self.column_bias = row_bias, column_bias
+        self.row_bias, self.column_bias, self.exact = row_bias, column_bias, exact
         is_held = features is None or isinstance(features, Operator)
         self.features: Operator | None = features if is_held else StoredMatrix(features)  # type: ignore[arg-type, assignment]
         self.is_quadratic = zeros == 1 and is_squared(loss)
@@ -107,8 +111,14 @@ class Relation(nn.Module):
                 f"{type(self.loss).__name__} reads whole rows, so their zeros cannot be weighted; "
                 f"leave {self.name}.zeros at 1, or use an entrywise loss"
             )
-        may_have_shortcut = self.form.is_plain and not self.is_quadratic
-        self.sum_at_zero = verified_shortcut(self.loss, width, like) if may_have_shortcut else None
+        self.shortcuts = Shortcuts()
+        if self.form.is_plain and not self.is_quadratic:
+            self.shortcuts = shortcuts_of(self.loss, self.operator.entries, self.zeros, self.exact)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its loss draws random numbers, or its zeros are sampled."""
+        return self.form.is_random or self.shortcuts.sampler is not None
 
     @property
     def is_product(self) -> bool:
@@ -141,7 +151,7 @@ class Relation(nn.Module):
 
     def replace(self, **changes: Any) -> "Relation":
         """A new relation with some of the constructor's arguments changed."""
-        names = "name rows columns weight loss zeros features row_bias column_bias".split()
+        names = "name rows columns weight loss zeros features row_bias column_bias exact".split()
         current = {name: getattr(self, name) for name in names}
         current["matrix"] = self.data or self.operator
         return Relation(**current | changes)

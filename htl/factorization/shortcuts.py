@@ -1,28 +1,173 @@
-"""Summing an entrywise loss over a matrix of zeros, without calling it at each of them."""
+"""What calling an entrywise loss on small inputs shows of how its sum can be shortened."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
-from htl.runtime.devices import block_budget, spans, uniform
+from htl.factorization.sampling import Sampler, is_large_and_sparse, sampler_of
+from htl.runtime.devices import uniform
+from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
+from htl.sparse import Matrix, Sparse, stored
 
 Shortcut = Callable[[Tensor, Tensor], Tensor]
-Derivative = Callable[[], Tensor]
-Entrywise = Callable[[Tensor], tuple[Tensor, Derivative]]
-"""Maps predictions, which it may overwrite, to its values and a function for its derivative."""
+_MOST_TARGETS = 4096
+"""The most targets at which a loss is tried."""
 
 
-def sum_of_squares(rows: Tensor, columns: Tensor) -> Tensor:
-    """``|rows @ columns.mT|^2`` for each task, from the factors' Gram matrices."""
-    return ((rows.mT @ rows).double() * (columns.mT @ columns)).sum((1, 2))
+def entry_losses(loss: nn.Module, prediction: Tensor, target: Tensor) -> Tensor:
+    """Call a loss, and refuse a result that does not have the prediction's shape."""
+    values = loss(prediction, target.expand_as(prediction))
+    if getattr(values, "shape", None) != prediction.shape:
+        raise InputError(
+            f"{type(loss).__name__} must return the loss entry by entry, in the prediction's "
+            "shape; torch's losses do so with reduction='none'"
+        )
+    return values
 
 
-def sum_of_products(rows: Tensor, columns: Tensor) -> Tensor:
-    """The sum of ``rows @ columns.mT`` for each task, from the factors' column sums."""
-    return (rows.sum(1, dtype=torch.float64) * columns.sum(1)).sum(1)
+def derivatives(loss: nn.Module, prediction: Tensor, target: Tensor, order: int) -> list[Tensor]:
+    """Each entry's loss, and its derivatives in the prediction up to an order of at most 2.
+
+    The second derivative is 0 where the loss is concave, or has none.
+    """
+    with torch.set_grad_enabled(order > 0):
+        prediction = prediction.detach().requires_grad_(order > 0)
+        found = [entry_losses(loss, prediction, target)]
+        ones = prediction.new_ones(()).expand_as(prediction) if order else None
+        for further in reversed(range(order)):
+            last = found[-1] if found[-1].requires_grad else 0 * prediction
+            found += torch.autograd.grad(
+                last, prediction, ones, create_graph=further > 0, materialize_grads=True
+            )
+    found = [each.detach().to(prediction.dtype) for each in found]
+    return found[:2] + [each.clamp_min(0).nan_to_num_(0, 0) for each in found[2:]]
+
+
+@dataclass(frozen=True)
+class Parabola:
+    """``a p^2 + b p + c``: a loss at one target, whose sum follows from Gram matrices."""
+
+    a: float
+    b: float
+    c: float
+
+    def less(self, weight: float, other: "Parabola") -> "Parabola":
+        """``self - weight * other``."""
+        return Parabola(
+            *(a - weight * b for a, b in zip(astuple(self), astuple(other), strict=True))
+        )
+
+    def derivatives(self, p: Tensor, order: int) -> list[Tensor]:
+        """As the function `derivatives`."""
+        linear = (self.a * p).add_(self.b)
+        found = [(linear * p).add_(self.c)]
+        if order:
+            found += [linear.add_(p, alpha=self.a), p.new_full((), 2 * self.a).expand_as(p)]
+        return found[: order + 1]
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """How `htl.factorization.entrywise.EntrywiseLoss` may sum a loss over one matrix.
+
+    Args:
+        is_curved: Whether the loss has a second derivative, for Newton's method.
+        is_large: Whether the matrix `is_large_and_sparse`.
+        skips_zeros: Whether the loss is called on the stored entries alone. The sum over a matrix
+            of zeros, if they have weight, then comes from one of the next three.
+        at_zero: The loss at the target 0, if that is a parabola.
+        sum_at_zero: Or else the loss's own shortcut.
+        sampler: Or else samples of a large matrix's cells.
+        is_parabolic: Whether it is a parabola at every entry, as in weighted least squares.
+        at_entries: That parabola, if the stored entries all have one value.
+    """
+
+    is_curved: bool = False
+    is_large: bool = False
+    skips_zeros: bool = False
+    at_zero: Parabola | None = None
+    sum_at_zero: Shortcut | None = None
+    sampler: Sampler | None = None
+    is_parabolic: bool = False
+    at_entries: Parabola | None = None
+
+
+def shortcuts_of(loss: nn.Module, matrix: Matrix, zeros: float, exact: bool) -> Shortcuts:
+    """The shortcuts of an entrywise loss, for the arguments of a `Relation`."""
+    like, width = stored(matrix), matrix.shape[-1]
+    found = Shortcuts(_is_curved(loss, width, like), is_large_and_sparse(matrix))
+    if not isinstance(matrix, Sparse) or len(matrix.shape) > 2:
+        return found
+    takes_any_entries = _ignores_column(loss, width, like)
+    if takes_any_entries and (at_zero := _parabolas(loss, like.new_zeros(1))):
+        targets = _distinct_values(like)
+        at_entries = [] if targets is None else _parabolas(loss, targets)
+        found = replace(found, skips_zeros=True, at_zero=at_zero[0], is_parabolic=bool(at_entries))
+        return replace(found, at_entries=at_entries[0]) if len(at_entries) == 1 else found
+    if takes_any_entries and not zeros:
+        return replace(found, skips_zeros=True)
+    if declared := _verified_shortcut(loss, like):
+        return replace(found, skips_zeros=True, sum_at_zero=declared)
+    if takes_any_entries and found.is_large and not exact:
+        return replace(found, skips_zeros=True, sampler=sampler_of(matrix))
+    return found
+
+
+def _trial_predictions(loss: nn.Module, like: Tensor) -> Tensor:
+    """(n, 1): 0, 1 and 2, and then sizes from 1e-4 to 1e4, with each sign that the loss takes."""
+    sizes = torch.logspace(-4, 4, 33, dtype=like.dtype, device=like.device)
+    signed = [] if getattr(loss, "nonnegative", False) else [-sizes]
+    return torch.cat([like.new_tensor([0, 1, 2]), sizes, *signed])[:, None]
+
+
+@torch.no_grad()
+def _ignores_column(loss: nn.Module, width: int, like: Tensor) -> bool:
+    """Whether the loss takes entries in any shape, as one with a weight for each tag does not."""
+    points = _trial_predictions(loss, like).repeat(2, 1)
+    targets = like.new_tensor([0, 1]).repeat_interleave(len(points) // 2)[:, None]
+    in_rows = loss(points.repeat(1, width), targets.repeat(1, width))
+    try:
+        alone = entry_losses(loss, points.clone(), targets)
+    except (RuntimeError, IndexError, ValueError):
+        return False
+    return torch.allclose(in_rows, alone, rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _is_curved(loss: nn.Module, width: int, like: Tensor) -> bool:
+    """Whether autograd finds a positive second derivative anywhere."""
+    points = _trial_predictions(loss, like).repeat(1, width)
+    try:
+        return any(derivatives(loss, points, like.new_tensor(t), 2)[2].any() for t in (0, 1))
+    except RuntimeError:  # an operator has no second derivative
+        return False
+
+
+@torch.no_grad()
+def _parabolas(loss: nn.Module, targets: Tensor) -> list[Parabola]:
+    """The loss at each target (n,), if all are parabolas that do not open downward; or else []."""
+    p = _trial_predictions(loss, targets)
+    values = loss(p.repeat(1, len(targets)), targets.repeat(len(p), 1)).double()
+    c, at_one, at_two = values[:3]
+    a = (at_two + c) / 2 - at_one
+    rounding = 8 * torch.finfo(targets.dtype).eps * values[:3].abs().sum(0)
+    a, b = (each.where(each.abs() > rounding, 0) for each in (a, at_one - c - a))
+    terms = torch.stack([a * p.double() ** 2, b * p, c.expand_as(values)])
+    fits = (values - terms.sum(0)).abs() <= 1e-5 * terms.abs().sum(0)
+    found = torch.stack([a, b, c], 1).tolist() if (fits & (a >= 0)).all() else []
+    return [Parabola(*each) for each in found]
+
+
+def _distinct_values(values: Tensor) -> Tensor | None:
+    """The values that occur, if they are one value or small counts. Others would need a sort."""
+    least, most = (float(each) for each in values.aminmax()) if values.numel() else (0, 0)
+    if least == most:
+        return values.new_tensor([most])
+    if most - least > _MOST_TARGETS or values.frac().any():
+        return None
+    return torch.arange(least, most + 1, dtype=values.dtype, device=values.device)
 
 
 def declared_shortcut(loss: nn.Module) -> Shortcut | None:
@@ -36,29 +181,10 @@ def declared_shortcut(loss: nn.Module) -> Shortcut | None:
 
 
 @torch.no_grad()
-def quadratic_shortcut(loss: nn.Module, width: int, like: Tensor) -> Shortcut | None:
-    """The shortcut of a loss that is ``a p^2 + b p + c`` at the target 0, in every column."""
-    sizes = torch.logspace(-4, 4, 33, dtype=like.dtype, device=like.device)
-    points = torch.cat([like.new_tensor([0, 1, -1]), sizes, -sizes])[:, None]
-    values = loss(points.repeat(1, width), like.new_zeros(len(points), width)).double()
-    c, at_one, at_minus_one = values[:3, 0].tolist()
-    a, b = (at_one + at_minus_one) / 2 - c, (at_one - at_minus_one) / 2
-    terms = torch.stack([a * points.double() ** 2, b * points, torch.full_like(points, c)])
-    if not ((values - terms.sum(0)).abs() <= 1e-5 * terms.abs().sum(0)).all():
-        return None
-
-    def shortcut(rows: Tensor, columns: Tensor) -> Tensor:
-        total = a * sum_of_squares(rows, columns) + c * rows.shape[1] * columns.shape[1]
-        return total + b * sum_of_products(rows, columns) if b else total
-
-    return shortcut
-
-
-@torch.no_grad()
-def verified_shortcut(loss: nn.Module, width: int, like: Tensor) -> Shortcut | None:
-    """`declared_shortcut`, if it sums ``forward`` on small factors; or `quadratic_shortcut`."""
+def _verified_shortcut(loss: nn.Module, like: Tensor) -> Shortcut | None:
+    """`declared_shortcut`, if it sums ``forward`` on small factors."""
     if (shortcut := declared_shortcut(loss)) is None:
-        return quadratic_shortcut(loss, width, like)
+        return None
     scales = like.new_tensor([0.1, 1.5])[:, None, None]  # one task of small predictions, one large
     rows, columns = scales * uniform((2, 2, 8, 3), "shortcut", device=like.device).to(like.dtype)
     prediction = rows @ columns.mT
@@ -70,46 +196,3 @@ def verified_shortcut(loss: nn.Module, width: int, like: Tensor) -> Shortcut | N
         "alone. The result is right, but slower."
     )
     return None
-
-
-def product_blocks(
-    tasks: int, height: int, width: int, budget: int
-) -> Iterator[tuple[slice, Iterator[slice]]]:
-    """Cut a stack (tasks, height, width) into blocks: each slice of rows, with slices of tasks."""
-    for rows in spans(height, width, budget):
-        yield rows, spans(tasks, (rows.stop - rows.start) * width, budget)
-
-
-def sum_over_products(function: Entrywise, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each task's sum of ``function(rows @ columns.mT)``, float64 and differentiable.
-
-    For factors (tasks, n, rank) and (tasks, h, rank), the result is (tasks,).
-    """
-    return _SumOverProducts.apply(function, rows, columns)
-
-
-class _SumOverProducts(torch.autograd.Function):
-    """Computes the gradients block by block in the forward pass, so that no block is kept.
-
-    Over evaluating ``forward`` at every zero, it saves 10% of a short run with `Logistic` on F.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, function: Entrywise, rows: Tensor, columns: Tensor) -> Tensor:
-        _, rows_need_gradient, columns_need_gradient = ctx.needs_input_grad
-        ctx.gradients = on_rows, on_columns = torch.zeros_like(rows), torch.zeros_like(columns)
-        total, budget = rows.new_zeros(len(rows), dtype=torch.float64), block_budget(rows.device)
-        for span, batches in product_blocks(len(rows), rows.shape[1], columns.shape[1], budget):
-            for tasks in batches:
-                left, right = rows[tasks, span], columns[tasks]
-                values, derivative = function(left @ right.mT)
-                total[tasks] += values.sum(2).sum(1, dtype=torch.float64)
-                if rows_need_gradient:
-                    on_rows[tasks, span] = derivative() @ right
-                if columns_need_gradient:
-                    on_columns[tasks] += derivative().mT @ left
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(part * outer[0][:, None, None].to(part.dtype) for part in ctx.gradients)

@@ -7,12 +7,12 @@ A bias is solved for together with its side's factor, so a block's variable is `
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Term
+from htl.factorization.blocks import Expansion, Term
 from htl.factorization.operators import Operator
 
 
@@ -70,3 +70,24 @@ class ThroughSide(Term):
 
     def minibatch(self, rows: int, seed: object) -> Term:
         return ThroughSide(self.term.minibatch(rows, seed), self.side)
+
+    @property
+    def separates(self) -> bool:
+        return self.side.features is None and self.term.separates
+
+    @property
+    def cells(self) -> int:
+        return self.term.cells
+
+    def expansion(self, x: Tensor, tasks: slice) -> Expansion:
+        side, width = replace(self.side, constants=self.side.constants[tasks]), x.shape[2]
+        of_direction = replace(side, constants=torch.zeros_like(side.constants))
+        inner = self.term.expansion(side(x), tasks)
+        return Expansion(
+            side.to_variable(inner.gradient, width),
+            side.to_variable(inner.diagonal, width),
+            lambda direction: side.to_variable(inner.times(of_direction(direction)), width),
+            inner.values,
+            lambda point: inner.values_at(side(point)),
+            inner.is_exact,
+        )

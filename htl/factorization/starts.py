@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from htl.factorization.blocks import Factor
+from htl.factorization.descent import log_means
 from htl.factorization.objective import Factorization
 from htl.factorization.quadratic import SpannedFactor
 from htl.runtime.devices import uniform
@@ -74,6 +76,27 @@ def spectral_start(model: Factorization) -> None:
         model.moved(name)
 
 
+def start_log_rates(model: Factorization) -> None:
+    """Give the spectral start's weakest axis to a large matrix's log column means, if that fits.
+
+    A logistic or Poisson loss predicts far below zero almost everywhere. Getting there from the
+    squared loss's start takes several iterations, in which samples of the zeros are very noisy.
+    """
+    large = (r for r in model.relations if r.shortcuts.is_large and not r.shortcuts.at_zero)
+    if (relation := next(large, None)) is None or relation.is_nonnegative:
+        return
+    rows, columns = (model.entries(name).clone() for name in (relation.rows, relation.columns))
+    before, rates = model.loss_term(relation, relation.rows)(rows), log_means(relation)[..., 0]
+    scale = (rates.square().sum(1, keepdim=True) / rows.shape[1]) ** 0.25  # the least penalty
+    rows[..., -1], columns[..., -1] = scale, rates * reciprocal(scale)
+    fits = model.product_loss(relation, True, Factor(columns))(rows) < before - before.abs() / 2
+    new = {relation.rows: rows[..., -1], relation.columns: columns[..., -1]}
+    for name, factor in model.factors.items():
+        for parameter in factor.parameters():
+            parameter[..., -1] = torch.where(fits[:, None], new.get(name, 0), parameter[..., -1])
+        model.moved(name)
+
+
 def adapt_start(model: Factorization) -> None:
     """Make a start feasible, and rescale it for losses whose predictions have another scale.
 
@@ -88,13 +111,13 @@ def adapt_start(model: Factorization) -> None:
         if name not in model.updated or (relation.is_quadratic and name not in constrained):
             continue
         loss, best = model.loss_term(relation, name), model.variable(name)
-        lowest = loss(best).nan_to_num(nan=torch.inf, posinf=torch.inf)
+        lowest = loss(best)
         for _ in range(_MOST_SHRINKINGS):
-            value = loss(best / 3).nan_to_num(nan=torch.inf, posinf=torch.inf)
-            better = (value + 0.01 * value.abs() < lowest) | lowest.isinf()
+            value = loss(best / 3)
+            better = (value + 0.01 * value.abs() < lowest) | ~lowest.isfinite()
             if not better.any():
                 break
             best = torch.where(better[:, None, None], best / 3, best)
             lowest = torch.where(better, value, lowest)
         model.factors[name].assign(best[..., : model.rank])
-        model.moved(name)
+        model.moved(name, {relation: relation.weight * lowest})

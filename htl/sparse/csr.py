@@ -10,6 +10,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -41,6 +42,7 @@ class Sparse:
         self, offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]
     ) -> None:
         self.offsets, self.columns, self.values, self.shape = offsets, columns, values, tuple(shape)
+        self._row_blocks: dict[int, list[tuple[slice, Sparse]]] = {}
 
     @classmethod
     def from_entries(
@@ -48,7 +50,7 @@ class Sparse:
     ) -> Sparse:
         """From entries whose columns rise within each row. ``rows`` counts through the stack."""
         height = math.prod(shape[:-1])
-        order = torch.argsort(rows, stable=True)
+        order = torch.argsort(rows.to(_narrowest(height)), stable=True)
         counts = torch.bincount(rows, minlength=height)
         return cls(row_offsets(counts), columns[order], values[order], shape)
 
@@ -125,9 +127,23 @@ class Sparse:
         shape = (len(offsets) - 1, self.shape[-1])
         return Sparse(offsets - offsets[0], self.columns[entries], self.values[entries], shape)
 
+    def row_blocks(self, entries: int) -> list[tuple[slice, Sparse]]:
+        """Spans of one matrix's rows that hold about so many entries, with those rows. Kept."""
+        if len(self.values) <= entries:
+            return [(slice(0, self.shape[0]), self)]
+        if entries not in self._row_blocks:
+            firsts = torch.arange(entries, len(self.values), entries, device=self.device)
+            ends = torch.searchsorted(self.offsets, firsts).tolist()
+            parts = [slice(*pair) for pair in pairwise(sorted({0, *ends, self.shape[0]}))]
+            self._row_blocks[entries] = [(span, self._slice(span)) for span in parts]
+        return self._row_blocks[entries]
+
     def with_values(self, values: Tensor) -> Sparse:
         """The same pattern of entries, with other values."""
-        return Sparse(self.offsets, self.columns, values, self.shape)
+        result = Sparse(self.offsets, self.columns, values, self.shape)
+        known = vars(self).keys() & {"rows", "_diagonal_columns"}
+        vars(result).update({name: vars(self)[name] for name in known})
+        return result
 
     def repeated(self, count: int) -> Sparse:
         """A stack (count, m, d) of this one matrix; or for a count of 1, the matrix itself."""
@@ -194,6 +210,11 @@ class Sparse:
         columns = self._diagonal_columns if len(self.shape) > 2 else self.columns
         pattern = self._csr(columns, self.values, len(right))
         return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
+
+
+def _narrowest(limit: int) -> torch.dtype:
+    """A type for integers below the limit. A radix sort makes a pass for each of its bytes."""
+    return torch.int16 if limit <= 2**15 else torch.int32 if limit <= 2**31 else torch.int64
 
 
 def row_offsets(counts: Tensor) -> Tensor:

@@ -95,6 +95,8 @@ def dense_rows(matrix: Matrix, span: slice) -> Tensor:
     """``dense(matrix)[..., span, :]``, without the other rows."""
     if isinstance(matrix, Tensor):
         return matrix[..., span, :]
+    if span.indices(matrix.shape[-2]) == (0, matrix.shape[-2], 1):
+        return dense(matrix)
     return dense(take(matrix, _row_indices(matrix)[..., span]))
 
 

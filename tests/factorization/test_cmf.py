@@ -17,7 +17,7 @@ from htl.factorization import (
     entrywise,
 )
 from htl.factorization.quadratic import SpannedFactor
-from htl.factorization.shortcuts import declared_shortcut, sum_of_squares
+from htl.factorization.shortcuts import declared_shortcut
 from htl.factorization.training import train
 from htl.methods import HTLIC
 from htl.runtime.monitor import Monitor
@@ -35,6 +35,11 @@ STARTS = pytest.mark.parametrize("start", ["spectral", "random"])
 class ByHand(Squared):
     def forward(self, prediction, target):
         return (prediction - target) ** 2
+
+
+class Summed(Huber):
+    def sum_at_zero(self, rows, columns):
+        return self(rows @ columns.mT, 0 * rows @ columns.mT).sum((1, 2))
 
 
 class History(Monitor):
@@ -188,21 +193,21 @@ def test_edge_cases_with_empty_rows_stay_finite(solver, start, dtype, settings):
 
 
 def test_a_subclass_that_overrides_forward_loses_the_shortcut():
-    assert declared_shortcut(type("Renamed", (Huber,), {})()) is not None
-    assert declared_shortcut(type("Changed", (Huber,), {"forward": ByHand.forward})()) is None
+    assert declared_shortcut(type("Renamed", (Summed,), {})()) is not None
+    assert declared_shortcut(type("Changed", (Summed,), {"forward": ByHand.forward})()) is None
     with pytest.raises(InputError, match="solver=exact needs the squared loss"):
         fit(loss=ByHand(), solver=Exact())
 
 
 def test_a_wrong_shortcut_is_not_used():
     class Wrong(Huber):
-        sum_at_zero = staticmethod(sum_of_squares)
+        sum_at_zero = staticmethod(lambda rows, columns: (rows @ columns.mT).square().sum((1, 2)))
 
     listener, notes = Monitor(), []
     listener.note = notes.append
     with listener.listening():
         modules = [
-            htlic_module(HTLIC(loss=kind()), small_problem()[0], TASKS) for kind in (Wrong, Huber)
+            htlic_module(HTLIC(loss=kind()), small_problem()[0], TASKS) for kind in (Wrong, Summed)
         ]
     assert_close(*(module.model.terms() for module in modules))
     assert {note.split()[0] for note in notes} == {"Wrong.sum_at_zero"}

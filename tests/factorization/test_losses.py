@@ -6,15 +6,19 @@ from torch import nn
 from torch.testing import assert_close
 
 from htl import InputError
-from htl.factorization import Huber, Logistic, Poisson, Relation, Weighted, entrywise, shortcuts
-from htl.factorization.entrywise import RelationLoss
+from htl.factorization import Huber, Logistic, Poisson, Relation, Weighted, entrywise
+from htl.factorization.entrywise import EntrywiseLoss
 from htl.testing import check_loss
 
 from helpers import LOSSES, counts
 
-EVERY_LOSS = pytest.mark.parametrize(
-    "loss", [*LOSSES.values(), nn.HuberLoss(reduction="none")], ids=[*LOSSES, "no-shortcut"]
-)
+
+class Summed(Poisson):
+    def sum_at_zero(self, rows, columns):
+        return (rows @ columns.mT).exp().sum((1, 2))
+
+
+EVERY_LOSS = pytest.mark.parametrize("loss", [*LOSSES.values(), Summed()], ids=[*LOSSES, "summed"])
 
 
 @EVERY_LOSS
@@ -24,7 +28,7 @@ def test_every_loss_passes_the_public_check(loss):
 
 def loss_term(matrix, loss, zeros, of_rows, factors):
     relation = Relation("M", "A", "B", matrix, loss=loss, zeros=zeros)
-    return RelationLoss(relation, relation.operator.entries, of_rows, factors[of_rows])
+    return EntrywiseLoss(relation, relation.operator.entries, of_rows, factors[of_rows])
 
 
 def variant(base, **members):
@@ -48,7 +52,7 @@ def variant(base, **members):
         (variant(nn.Module, forward=lambda s, p, t: (p - t.mul_(2)) ** 2), "in place"),
         (variant(nn.Module, forward=lambda s, p, t: 0 * p), "not lowered"),
         (variant(nn.Module, forward=lambda s, p, t: p - t), "no minimum|diverges"),
-        (variant(Huber, sum_at_zero=staticmethod(shortcuts.sum_of_squares)), "shortcut"),
+        (variant(Huber, sum_at_zero=lambda s, a, b: (a @ b.mT).square().sum((1, 2))), "shortcut"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -74,10 +78,8 @@ def test_the_losses_are_what_they_are_called():
 @pytest.mark.parametrize("of_rows", [True, False])
 def test_pieces_and_shortcuts_equal_the_whole_sum(loss, zeros, sparse, of_rows, monkeypatch):
     monkeypatch.setattr(loss, "check_targets", None, raising=False)
-    monkeypatch.setattr(entrywise, "block_budget", lambda device: 14)
-    monkeypatch.setattr(shortcuts, "block_budget", lambda device: 30)
+    monkeypatch.setattr(entrywise, "block_budget", lambda device: 28)
     matrix = counts(30, 7, density=0.3).sign()
-    # Of very unequal lengths, so that Huber's bound rules out some rows and columns but not all.
     factors = [(counts(3, n, 2, density=1, seed=n) / 4) ** 4 / 2 for n in (30, 7)]
     x = factors[not of_rows].requires_grad_()
     prediction = factors[0] @ factors[1].mT

@@ -3,18 +3,29 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
+from htl.factorization.blocks import Block, GeneralBlock
 from htl.factorization.objective import Factorization
+from htl.factorization.quadratic import QuadraticBlock
 from htl.factorization.solvers.base import Solver
 from htl.factorization.solvers.cg import ConjugateGradient
+from htl.factorization.solvers.exact import Exact
+from htl.factorization.solvers.newton import newton_update
 from htl.factorization.solvers.prox import Proximal
 
 
 @dataclass
 class Automatic(ConjugateGradient):
-    """`ConjugateGradient`; or `Proximal`, if a factor is non-negative or has a term like L1.
+    """For each block the quickest method that applies.
+
+    That is `Exact` on a quadratic block, `newton_update` where an entrywise loss makes each row a
+    problem of its own, and else `ConjugateGradient`. If a factor is non-negative or has a term
+    like L1, all blocks get `Proximal`.
 
     Args:
-        max_steps, tolerance: As for those two.
+        max_steps, tolerance: As for the last two. The first also limits the conjugate gradient
+            steps within a Newton step.
 
     Example:
         >>> import torch
@@ -24,5 +35,14 @@ class Automatic(ConjugateGradient):
         Proximal(max_steps=None, tolerance=0.001)
     """
 
+    retries = 6
+
     def suited_to(self, model: Factorization) -> Solver[Any]:
         return Proximal(self.max_steps, self.tolerance) if model.nonsmooth_parts() else self
+
+    def solve(self, block: Block, shares: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(block, QuadraticBlock):
+            return Exact().solve(block, shares)
+        if isinstance(block, GeneralBlock) and block.objective.cells and block.objective.separates:
+            return newton_update(block, shares, self.most_steps(block))
+        return super().solve(block, shares)

@@ -1,13 +1,12 @@
 """The interface of a solver, and the loop that runs one on a block."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Block
+from htl.factorization.blocks import Block, GeneralBlock
 from htl.factorization.objective import Factorization
 from htl.runtime.errors import InputError, check_integer, check_number
 
@@ -24,10 +23,14 @@ class Point:
     """(tasks,), true where the solver gave up short of a minimum."""
 
 
+class _NotFinite(Exception):
+    """A block's gradient or its factor is not finite. `Solver.update` finds the term."""
+
+
 State = TypeVar("State", bound=Point)
 
 
-class Solver(ABC, Generic[State]):
+class Solver(Generic[State]):
     """Minimises the objective in one factor, for all tasks at once.
 
     A subclass implements `init` and `step`, on a `Point` whose x is (tasks, rows, rank).
@@ -46,6 +49,8 @@ class Solver(ABC, Generic[State]):
     """Whether quadratic blocks may be given to it as rank-by-rank problems."""
     patience: ClassVar[int] = 1
     """A task stops after this many iterations in a row that lower its objective too little."""
+    retries: ClassVar[int] = 0
+    """How many more it gets while it stalls, as the solver then tries shorter steps."""
 
     def suited_to(self, model: Factorization) -> "Solver[Any]":
         """The solver that does the work on this objective: usually this one."""
@@ -58,13 +63,13 @@ class Solver(ABC, Generic[State]):
         """The limit on steps in one update of this block."""
         return 1
 
-    @abstractmethod
     def init(self, block: Block, active: Tensor) -> State:
         """The state at the block's start. Only the tasks of the mask ``active`` need solving."""
+        raise NotImplementedError
 
-    @abstractmethod
     def step(self, block: Block, state: State) -> State:
         """The state after one step."""
+        raise NotImplementedError
 
     @torch.no_grad()
     def update(
@@ -77,21 +82,31 @@ class Solver(ABC, Generic[State]):
         """
         block = model.block(name)
         block.memory = memory
-        norm, state = block.gradient_norm(), self.init(block, shares > 0)
-        if not norm.isfinite().all():
+        try:
+            result = self.solve(block, shares)
+            is_finite = True
+        except _NotFinite:
+            is_finite = False
+        losses = () if block.reached is None else block.reached.unbind(1)
+        model.moved(name, dict(zip(model.relations_of(name), losses, strict=False)))
+        if not is_finite:
             raise InputError(
                 f"the factorization diverged: {model.diverged_term(name)} is not finite"
             )
+        return result
+
+    def solve(self, block: Block, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """`update`, given the block: step until all tasks are done, and then move the factor."""
+        if not (norm := block.gradient_norm()).isfinite().all():
+            raise _NotFinite
+        state = self.init(block, shares > 0)
         for _ in range(self.most_steps(block)):
             state = self.step(block, state)
             if state.done.all():
                 break
         block.commit(state.x, shares, getattr(state, "gradient", None))
-        model.moved(name)
-        if block.is_costly and not model.parts(name)[0].gram().isfinite().all():
-            raise InputError(
-                f"the factorization diverged: {model.diverged_term(name)} is not finite"
-            )
+        if isinstance(block, GeneralBlock) and not block.parts[0].gram().isfinite().all():
+            raise _NotFinite
         return norm, state.stalled
 
 

@@ -99,15 +99,20 @@ def _along(x: Tensor, size: Tensor, direction: Tensor) -> Tensor:
     return torch.addcmul(x, size.to(x.dtype)[:, None, None], direction)
 
 
+def parabolas_vertex(size: Tensor, slope: Tensor, change: Tensor) -> Tensor:
+    """The best step size on a line, from its slope at 0 and the change that one size gave."""
+    predicted = slope * size
+    excess = (change - predicted).nan_to_num(nan=torch.inf)
+    return size * torch.where(excess > 0, predicted / (-2 * excess), 4).clamp(1e-2, 1e2)
+
+
 def _line_search(objective: Term, state: Descent) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each task's step size (0 for none), its value and gradient there, and whether it failed."""
     slope = inner(state.gradient, state.direction)
     resolution = torch.finfo(state.x.dtype).eps * state.value.abs()
 
     def vertex(size: Tensor, value: Tensor) -> Tensor:
-        excess = (value - state.value - slope * size).nan_to_num(nan=torch.inf)
-        ratio = torch.where(excess > 0, -slope * size / (2 * excess), 4)
-        return size * ratio.clamp(1e-2, 1e2)
+        return parabolas_vertex(size, slope, value - state.value)
 
     searching = ~state.done
     size = vertex(state.size, objective(_along(state.x, state.size, state.direction))) * searching

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from htl.factorization.blocks import Block
 from htl.factorization.objective import Factorization
-from htl.factorization.quadratic import Quadratic
+from htl.factorization.quadratic import QuadraticBlock
 from htl.factorization.solvers.base import Point, Solver
 from htl.factorization.solvers.cg import ConjugateGradient
 from htl.runtime.errors import InputError
@@ -42,12 +42,7 @@ class Exact(Solver[Point]):
                     f"penalty, which {name} does not have; use solver=cg or solver=prox"
                 )
 
-    def init(self, block: Block, active: Tensor) -> Point:
-        return Point(block.start, done=~active, stalled=torch.zeros_like(active))
-
-    def step(self, block: Block, state: Point) -> Point:
-        objective = block.objective
-        assert isinstance(objective, Quadratic)
-        # The pseudo-inverse, because the Hessian is zero when a weight and a penalty are.
-        x = objective.linear @ torch.linalg.pinv(objective.hessian, rtol=1e-10, hermitian=True)
-        return Point(x, torch.ones_like(state.done), state.stalled)
+    def solve(self, block: Block, shares: Tensor) -> tuple[Tensor, Tensor]:
+        assert isinstance(block, QuadraticBlock)
+        block.minimise(shares)
+        return block.gradient_norm(), torch.zeros_like(shares, dtype=torch.bool)
