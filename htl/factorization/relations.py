@@ -1,6 +1,5 @@
 """A relation: one matrix, the two factors whose product approximates it, and the loss."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from htl.factorization.forms import Form, form_of, scale_of
 from htl.factorization.losses import Squared, is_squared
 from htl.factorization.operators import GramMatrix, Operator, StoredMatrix
 from htl.factorization.rowsampling.plan import sampling_of
-from htl.factorization.shortcuts import verified_shortcut
+from htl.factorization.shortcuts import Shortcuts, shortcuts_of
 from htl.runtime.errors import InputError, check_choice, check_number
 from htl.sparse import Matrix, Sparse, stored
 from htl.sparse.gram import Corpus, Gram
@@ -37,6 +36,8 @@ class Relation(nn.Module):
         column_bias: Whether to fit b, which has no penalty; or its fixed values, (tasks or 1,
             columns). Under a loss that is non-negative, or that ignores the prediction's scale,
             b is not fitted, but half of each column's mean.
+        exact: Whether to sum an entrywise loss over every zero of a large sparse matrix. By default
+            each iteration samples them, unless the loss is a quadratic at the target 0.
 
     Example:
         >>> relation = Relation("G", "U", "V", torch.ones(4, 3), weight=0.85)
@@ -59,12 +60,14 @@ class Relation(nn.Module):
         features: Operator | Matrix | None = None,
         row_bias: bool = False,
         column_bias: bool | Tensor = False,
+        exact: bool = False,
     ) -> None:
         super().__init__()
         loss = Squared() if loss is None else loss
         check_number(f"{name}.weight", weight, 0)
         check_number(f"{name}.zeros", zeros, 0)
         check_choice(f"{name}.row_bias", row_bias, (True, False))
+        check_choice(f"{name}.exact", exact, (True, False))
         if not isinstance(column_bias, Tensor):
             check_choice(f"{name}.column_bias", column_bias, (True, False))
         if row_bias and getattr(loss, "nonnegative", False):
@@ -78,7 +81,7 @@ class Relation(nn.Module):
             )
         self.name, self.rows, self.columns = name, rows, columns
         self.weight, self.loss, self.zeros = weight, loss, zeros
-        self.row_bias, self.column_bias = row_bias, column_bias
+        self.row_bias, self.column_bias, self.exact = row_bias, column_bias, exact
         is_held = features is None or isinstance(features, Operator)
         self.features: Operator | None = features if is_held else StoredMatrix(features)  # type: ignore[arg-type, assignment]
         self.is_quadratic = zeros == 1 and is_squared(loss)
@@ -109,14 +112,19 @@ class Relation(nn.Module):
                 f"{type(self.loss).__name__} reads whole rows, so their zeros cannot be weighted; "
                 f"leave {self.name}.zeros at 1, or use an entrywise loss"
             )
-        self.sampling = None
-        """How the loss is estimated from sampled columns, if it is."""
-        if self.form.reads_row and (
-            found := sampling_of(self.loss, self.form, self.operator.entries)
-        ):
-            self.sampling, self.form = found, replace(self.form, is_random=True)
-        may_have_shortcut = self.form.is_plain and not self.is_quadratic
-        self.sum_at_zero = verified_shortcut(self.loss, width, like) if may_have_shortcut else None
+        may_sample = self.form.reads_row and not self.exact
+        self.sampling = (
+            sampling_of(self.loss, self.form, self.operator.entries) if may_sample else None
+        )
+        """How a loss over rows is estimated from sampled columns, if it is."""
+        self.shortcuts = Shortcuts()
+        if self.form.is_plain and not self.is_quadratic:
+            self.shortcuts = shortcuts_of(self.loss, self.operator.entries, self.zeros, self.exact)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its loss draws random numbers, or its zeros are sampled."""
+        return bool(self.form.is_random or self.shortcuts.sampler or self.sampling)
 
     @property
     def is_product(self) -> bool:
@@ -149,7 +157,7 @@ class Relation(nn.Module):
 
     def replace(self, **changes: Any) -> "Relation":
         """A new relation with some of the constructor's arguments changed."""
-        names = "name rows columns weight loss zeros features row_bias column_bias".split()
+        names = "name rows columns weight loss zeros features row_bias column_bias exact".split()
         current = {name: getattr(self, name) for name in names}
         current["matrix"] = self.data or self.operator
         return Relation(**current | changes)

@@ -46,8 +46,6 @@ class RowLoss(RelationLoss):
     parameters: Tensor
     seed: object
 
-    visits_every_entry = True
-
     def _evaluate(self, x: Tensor, gradient: Tensor | None) -> Tensor:
         # The gradient of a sampled entry is added up in any order, unless torch is told not to.
         with reproducible() if self.relation.form.is_random else nullcontext():

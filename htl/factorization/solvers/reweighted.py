@@ -1,14 +1,11 @@
 """One step from one evaluation, for ranking losses that are estimated from sampled columns."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Block, GeneralBlock, Term, WeightedSum
-from htl.factorization.objective import Factorization
+from htl.factorization.blocks import Block, GeneralBlock, Ridge, Term, WeightedSum
 from htl.factorization.rowsampling.term import SampledRows
 from htl.factorization.sides import ThroughSide
 from htl.factorization.solvers.base import Point, Solver
@@ -20,28 +17,23 @@ TRUST = 1.0
 """The most that a Newton step changes a row's logits, as their root mean square."""
 
 
-@dataclass
 class Reweighted(Solver[Point]):
     """Takes a damped Newton step in each row of a factor, without a line search.
 
     Where a loss has exponential tails, its second derivative in a logit is at most about the size
     of its first. So a row's Hessian is taken to be the sum of its absolute derivatives, times the
     second moments of the other factor, as in iteratively reweighted least squares.
-
-    Args:
-        otherwise: Solves a block that has another kind of loss, row features or a regularizer.
     """
 
-    otherwise: Solver[Any]
-
-    def update(
-        self, model: Factorization, name: str, shares: Tensor, memory: dict[str, Any]
-    ) -> tuple[Tensor, Tensor]:
-        relations = [relation for relation in model.relations_of(name) if relation.weight]
-        suits = all(r.sampling and not (r.features and r.rows == name) for r in relations)
-        if relations and suits and not model.is_regularized(name):
-            return super().update(model, name, shares, memory)
-        return self.otherwise.update(model, name, shares, memory)
+    @staticmethod
+    def suits(block: Block) -> bool:
+        """Whether it has only sampled losses and the L2 penalty, and its rows weight no features."""
+        if not (isinstance(block, GeneralBlock) and isinstance(block.objective, WeightedSum)):
+            return False
+        terms = [term for weight, term in block.objective.terms if weight]
+        *losses, last = (t.term if isinstance(t, ThroughSide) else t for t in terms)
+        are_sampled = bool(losses) and all(isinstance(term, SampledRows) for term in losses)
+        return are_sampled and isinstance(last, Ridge) and block.feature_norms is None
 
     def init(self, block: Block, active: Tensor) -> Point:
         return Point(block.start, done=~active, stalled=torch.zeros_like(active))
