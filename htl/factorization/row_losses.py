@@ -118,7 +118,7 @@ class BPR(SampledLoss):
     popularity_power = 0.5  # common tags are the likeliest to outrank an entry
 
     def of_leads(self, leads: Tensor, weights: Tensor, width: int) -> Tensor:
-        return (F.softplus(-leads) * weights).mean(1)
+        return -(F.logsigmoid(leads) * weights).sum(1) / self.negatives
 
 
 class WARP(SampledLoss):

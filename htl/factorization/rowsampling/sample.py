@@ -61,7 +61,7 @@ class RowSample:
             by_draw = values[..., : negatives * span].unflatten(2, (negatives, 1, span))
             return by_draw.movedim(2, 0).contiguous()
 
-        targets, leads = of_entries(self.targets), of_entries(self.stored) - of_draws(self.drawn)
+        targets, leads = of_entries(self.targets), of_entries(self.stored) + of_draws(-self.drawn)
         shares = of_draws(self.counts * (columns / self.width))
         weights = torch.where(of_draws(self.drawn_targets) < targets, shares, 0)
         return targets.flatten(), leads.flatten(1).T, weights.flatten(1).T

@@ -21,9 +21,8 @@ class Automatic(ConjugateGradient):
     """For each block the quickest method that applies.
 
     That is `Exact` on a quadratic block, `newton_update` where an entrywise loss makes each row a
-    problem of its own, `Reweighted` where columns are sampled, and else
-    `ConjugateGradient`. If a factor is non-negative or has a term
-    like L1, all blocks get `Proximal`.
+    problem of its own, `Reweighted` where columns are sampled, and else `ConjugateGradient`. If a
+    factor is non-negative or has a term like L1, all blocks get `Proximal`.
 
     Args:
         max_steps, tolerance: As for the last two. The first also limits the conjugate gradient

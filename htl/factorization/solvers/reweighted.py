@@ -27,7 +27,7 @@ class Reweighted(Solver[Point]):
 
     @staticmethod
     def suits(block: Block) -> bool:
-        """Whether it has only sampled losses and the L2 penalty, and its rows weight no features."""
+        """Whether it has only sampled losses and the L2 penalty, and weights no features."""
         if not (isinstance(block, GeneralBlock) and isinstance(block.objective, WeightedSum)):
             return False
         terms = [term for weight, term in block.objective.terms if weight]
@@ -44,23 +44,20 @@ class Reweighted(Solver[Point]):
         x, (_, gradient) = state.x, block.at_start
         *losses, _ = block.objective.terms
         parts = [_curvature(weight, term, x.shape[2]) for weight, term in losses if weight]
-        slopes, moments = (
-            torch.cat([each for each, _ in parts], 2),
-            torch.stack([m for _, m in parts], 1),
-        )
+        slopes = torch.cat([numbers for numbers, _ in parts], 2)
+        moments = torch.stack([matrix for _, matrix in parts], 1)
         # Each row's Hessian is taken to be diagonal on the axes of the mean one.
-        axes = torch.linalg.eigh((slopes.mean(1)[..., None, None] * moments).sum(1).double())[1].to(
-            x.dtype
-        )
+        mean = (slopes.mean(1)[..., None, None] * moments).sum(1)
+        axes = torch.linalg.eigh(mean.double()).eigenvectors.to(x.dtype)
         variances = ((moments @ axes[:, None]) * axes[:, None]).sum(2).clamp_min(0)
         penalty = block.options.penalty * block.options.weights_like(x)
         floored = variances.maximum(1e-5 * variances.amax(2, True))
         newton = gradient @ axes * reciprocal(slopes @ floored + 2 * penalty)
         change = (newton.square() @ floored.mT).amax(2, True).sqrt()
         move = newton * (-STEP / (change / TRUST).clamp_min(1)) @ axes.mT
-        block.memory["move"] = move = move + MOMENTUM * block.memory.get(
-            "move", x.new_zeros(())
-        ).to(x)
+        if "move" in block.memory:
+            move.add_(block.memory["move"].to(x), alpha=MOMENTUM)
+        block.memory["move"] = move
         return Point(x + move, torch.ones_like(state.done), state.stalled)
 
 
