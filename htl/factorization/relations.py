@@ -36,7 +36,7 @@ class Relation(nn.Module):
         column_bias: Whether to fit b, which has no penalty; or its fixed values, (tasks or 1,
             columns). Under a loss that is non-negative, or that ignores the prediction's scale,
             b is not fitted, but half of each column's mean.
-        exact: Whether to sum an entrywise loss over every zero of a large sparse matrix. By default
+        exact: Whether to evaluate the loss at every zero of a large sparse matrix. By default
             each iteration samples them, unless the loss is a quadratic at the target 0.
 
     Example:

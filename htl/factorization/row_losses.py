@@ -69,6 +69,8 @@ class InfoNCE(CountLoss):
 class SampledLoss(CountLoss):
     """Compares each positive entry with entries of its row, which are drawn uniformly.
 
+    A subclass writes `of_leads`. Its cost then grows with a sparse matrix's stored entries.
+
     Args:
         negatives: The number of draws for each positive entry.
     """

@@ -13,12 +13,18 @@ DEPARTURE = 0.4
 """The root mean square of the departures at the start, in logits."""
 
 
+def _counted(model: Factorization) -> list[Relation]:
+    """The relations, but for plain products of weight 0, whose rows' factor is best at zero."""
+    return [r for r in model.relations if r.weight or not r.is_product]
+
+
 def suits_popularity_start(model: Factorization) -> bool:
     """Whether all losses are sampled ones, of matrices that share only their columns."""
-    is_plain = all(r.sampling and not r.features and r.weight for r in model.relations)
-    has_given_bias = any(isinstance(r.column_bias, Tensor) for r in model.relations)
-    is_free = not (has_given_bias or model.nonsmooth_parts())
-    return is_plain and is_free and is_star(model) and model.rank > 1
+    relations = _counted(model)
+    are_sampled = bool(relations) and all(r.sampling and r.weight for r in relations)
+    has_given_parts = any(r.features or isinstance(r.column_bias, Tensor) for r in relations)
+    is_free = not (has_given_parts or model.nonsmooth_parts())
+    return are_sampled and is_free and is_star(model) and model.rank > 1
 
 
 def popularity_start(model: Factorization) -> None:
@@ -28,7 +34,7 @@ def popularity_start(model: Factorization) -> None:
     other axes are the singular vectors of the matrices less their expected entries, with each
     column divided by the square root of its sum.
     """
-    relations, shared = model.relations, model.relations[0].columns
+    relations, shared = _counted(model), model.relations[0].columns
     like, fitted = model.factors[shared].value, model.fitted_column_biases(shared)
     sums = {r: (r.operator.shape[1] * r.operator.column_means()).abs() for r in relations}
     sums = {r: each + each.mean(1, True) / 100 + 1e-12 for r, each in sums.items()}
@@ -43,9 +49,8 @@ def popularity_start(model: Factorization) -> None:
         result = 0 * scales
         for r in relations:
             product = r.operator.transposed_times(r.operator.times(centred(r, scales * vectors)))
-            result = result + r.weight * (
-                product - sums[r] * product.sum(1, True) / sums[r].sum(1, True)
-            )
+            expected = sums[r] * product.sum(1, True) / sums[r].sum(1, True)
+            result = result + r.weight * (product - expected)
         return scales * result
 
     axes = top_eigenvectors(operator, like.shape[1], model.rank - needs_axis, 2, like)

@@ -41,53 +41,50 @@ class SampledRows(RowLoss):
         return (self.other * shares[..., None]).mT @ self.other / self.sampling.temperature**2
 
     def _evaluate(self, x: Tensor, gradient: Tensor | None) -> Tensor:
-        value, everyone = x.new_zeros(len(x), dtype=torch.float64), self.batches_by_task
-        left, right = (x, self.other) if self.of_rows else (self.other, x)
+        value, by_task = x.new_zeros(len(x), dtype=torch.float64), self.batches_by_task
         if gradient is not None:
             self.slopes = x.new_zeros(*x.shape[:2], 1)
-        with reproducible() if x.is_cuda else nullcontext(), seeded(self.seed, device=x.device):
-            for number, batches in enumerate(everyone):
+        with reproducible() if x.is_cuda else nullcontext():
+            for number, batches in enumerate(by_task):
                 draws = batches.draws(self.seed)
                 for piece in batches.pieces:
-                    columns, sample = draws.columns[piece.batches], piece.sample(draws)
-                    for task in [number] if everyone[1:] else range(len(x)):
-                        sums = (
-                            None if gradient is None else (gradient[task], self.slopes[task, :, 0])
-                        )
-                        value[task] += self._of_piece(
-                            piece, sample, columns, left[task], right[task], sums
-                        )
+                    shown = piece, draws.columns[piece.batches], piece.sample(draws)
+                    for task in [number] if by_task[1:] else range(len(x)):
+                        value[task] += self._of_piece(*shown, task, x, gradient)
         return value
 
     def _of_piece(
         self,
         piece: Piece,
-        sample: RowSample,
         columns: Tensor,
-        left: Tensor,
-        right: Tensor,
-        sums: tuple[Tensor, Tensor] | None,
+        sample: RowSample,
+        task: int,
+        x: Tensor,
+        gradient: Tensor | None,
     ) -> Tensor:
-        """One task's loss on a piece. Its gradient and slopes are added to any ``sums``."""
+        """One task's loss on a piece. With a ``gradient``, it adds to that and to `slopes`."""
+        left, right = (x[task], self.other[task]) if self.of_rows else (self.other[task], x[task])
         rows, drawn_columns = F.embedding(piece.rows, left), F.embedding(columns, right)
-        stored = piece.padded(piece.matrix.products_at_entries(rows, right))
-        drawn = rows @ drawn_columns.mT
-        with torch.set_grad_enabled(sums is not None):
-            inputs = stored.detach().requires_grad_(), drawn.detach().requires_grad_()
+        stored = piece.padded(piece.matrix.products_at_entries(rows, right)).detach()
+        inputs = stored.requires_grad_(), (rows @ drawn_columns.mT).detach().requires_grad_()
+        with (
+            torch.set_grad_enabled(gradient is not None),
+            seeded(self.seed, piece.batches.start, device=x.device),
+        ):
             values = self.sampling.estimate(replace(sample, stored=inputs[0], drawn=inputs[1]))
             total = values.sum(dtype=torch.float64)
-        if sums is None:
+        if gradient is None:
             return total
-        (gradient, slopes), index = sums, (piece.rows if self.of_rows else columns).flatten()
         at_stored, at_drawn = torch.autograd.grad(total, inputs, materialize_grads=True)
         at_entries = piece.as_matrix(at_stored, transposed=not self.of_rows)
+        gradient, slopes = gradient[task], self.slopes[task, :, 0]
         if self.of_rows:
+            index, sizes = piece.rows, at_drawn.abs().sum(2) + at_stored.abs().sum(2)
             part = (at_drawn @ drawn_columns).flatten(0, 1) + at_entries @ right
-            sizes = at_drawn.abs().sum(2) + at_stored.abs().sum(2)
         else:
             gradient += at_entries @ rows.flatten(0, 1)
             slopes += row_sums(entrywise(at_entries, torch.abs))
-            part, sizes = (at_drawn.mT @ rows).flatten(0, 1), at_drawn.abs().sum(1)
-        gradient.index_add_(0, index, part)
-        slopes.index_add_(0, index, sizes.flatten())
+            index, sizes, part = columns, at_drawn.abs().sum(1), (at_drawn.mT @ rows).flatten(0, 1)
+        gradient.index_add_(0, index.flatten(), part)
+        slopes.index_add_(0, index.flatten(), sizes.flatten())
         return total.detach()
