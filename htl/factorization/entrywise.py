@@ -120,7 +120,7 @@ class EntrywiseLoss(RelationLoss):
     def separates(self) -> bool:
         shortcuts = self.relation.shortcuts
         # An expansion keeps a number for each cell that it visits, which a large matrix forbids.
-        fits = not shortcuts.sum_at_zero if self._skips_zeros else not shortcuts.is_large
+        fits = not shortcuts.sum_at_zero if self._skips_zeros else not shortcuts.is_worth_sampling
         return shortcuts.is_curved and fits
 
     def _patches(self, tasks: slice) -> Iterator[Patch]:

@@ -35,8 +35,9 @@ class Patch(ABC):
     def add_product(self, total: Tensor, values: Tensor, other: Tensor) -> None:
         """To each row of a total (tasks, n, c), add its cells' values times their other rows."""
 
-    def _at_zero(self, predictions: Tensor, order: int) -> list[Tensor]:
-        return derivatives(self.relation.loss, predictions, predictions.new_zeros(()), order)
+    def _at_zero(self, predictions: Tensor, order: int, weights: Tensor | None) -> list[Tensor]:
+        zero = predictions.new_zeros(())
+        return derivatives(self.relation.loss, predictions, zero, order, weights)
 
 
 @dataclass
@@ -95,9 +96,10 @@ class StoredEntries(Patch):
         found = derivatives(relation.loss, predictions, self.entries.values, order)
         if not zeros:
             return found
-        counted = (at_zero.derivatives if at_zero else self._at_zero)(predictions, order)
-        if self.as_zeros is not None:
-            counted = [self.as_zeros * each for each in counted]
+        if at_zero:
+            counted = at_zero.derivatives(predictions, order)
+        else:
+            counted = self._at_zero(predictions, order, self.as_zeros)
         return [own.sub(each, alpha=zeros) for own, each in zip(found, counted, strict=True)]
 
     def add_product(self, total: Tensor, values: Tensor, other: Tensor) -> None:
@@ -135,8 +137,7 @@ class SampledZeros(Patch):
         return self._rows_of(rows) @ self._columns_of(columns).mT
 
     def losses(self, predictions: Tensor, order: int) -> list[Tensor]:
-        weights = self.relation.zeros * self.weights[:, None]
-        return [weights * each for each in self._at_zero(predictions, order)]
+        return self._at_zero(predictions, order, self.relation.zeros * self.weights[:, None])
 
     def add_product(self, total: Tensor, values: Tensor, other: Tensor) -> None:
         if self.of_rows:

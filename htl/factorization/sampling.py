@@ -5,6 +5,7 @@ product, which costs far less for each cell than scattered cells do. Common colu
 predictions are the large ones, are drawn by more groups, and the commonest by all.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -16,8 +17,9 @@ from htl.sparse import Matrix, Sparse, stored
 
 GROUP_ROWS = 128
 """The least number of rows that share their columns."""
-CELLS_PER_ENTRY, CELLS_PER_ROW = 4, 192
-"""The sample grows to so many cells for each stored entry, or for each row if that is more."""
+CELLS_PER_ENTRY, CELLS_PER_ROW = 12, 192
+"""The sample grows to so many cells for each stored entry, or for each row if that is more.
+With a third as many for each entry, a Poisson fit lost a point of held-out recall."""
 MOST_EXACT_CELLS = 2**23
 """A matrix with no more cells than this is summed whole."""
 
@@ -67,7 +69,13 @@ class Sampler:
         )
 
 
-def is_large_and_sparse(matrix: Matrix) -> bool:
+def is_large(matrix: Matrix) -> bool:
+    """Whether a matrix is sparse, shared by the tasks, and has over `MOST_EXACT_CELLS`."""
+    is_shared = isinstance(matrix, Sparse) and len(matrix.shape) == 2
+    return is_shared and math.prod(matrix.shape) > MOST_EXACT_CELLS
+
+
+def is_worth_sampling(matrix: Matrix) -> bool:
     """Whether a matrix has many cells, and over twice as many as a sample of them would."""
     (height, width), entries = matrix.shape[-2:], stored(matrix).numel()
     sampled = max(CELLS_PER_ENTRY * entries, CELLS_PER_ROW * height, GROUP_ROWS * width)
@@ -75,7 +83,7 @@ def is_large_and_sparse(matrix: Matrix) -> bool:
 
 
 def sampler_of(matrix: Sparse) -> Sampler:
-    """The sampler of one matrix that `is_large_and_sparse`."""
+    """The sampler of one matrix that `is_worth_sampling`."""
     (height, width), entries = matrix.shape, len(matrix.values)
     groups = height // GROUP_ROWS
     # Half of the sample is spread evenly over the columns, and half as the entries are.

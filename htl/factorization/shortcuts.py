@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from htl.factorization.sampling import Sampler, is_large_and_sparse, sampler_of
+from htl.factorization.sampling import Sampler, is_large, is_worth_sampling, sampler_of
 from htl.runtime.devices import uniform
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
@@ -28,22 +28,27 @@ def entry_losses(loss: nn.Module, prediction: Tensor, target: Tensor) -> Tensor:
     return values
 
 
-def derivatives(loss: nn.Module, prediction: Tensor, target: Tensor, order: int) -> list[Tensor]:
-    """Each entry's loss, and its derivatives in the prediction up to an order of at most 2.
+def derivatives(
+    loss: nn.Module, prediction: Tensor, target: Tensor, order: int, weights: Tensor | None = None
+) -> list[Tensor]:
+    """Each entry's weighted loss, and its derivatives in the prediction up to an order of 2.
 
     The second derivative is 0 where the loss is concave, or has none.
     """
     with torch.set_grad_enabled(order > 0):
         prediction = prediction.detach().requires_grad_(order > 0)
         found = [entry_losses(loss, prediction, target)]
-        ones = prediction.new_ones(()).expand_as(prediction) if order else None
-        for further in reversed(range(order)):
+        ones = prediction.new_ones(()) if order else None
+        factors = [ones if weights is None else weights, ones][:order]
+        for done, factor in enumerate(factors, 1):
+            assert factor is not None
             last = found[-1] if found[-1].requires_grad else 0 * prediction
             found += torch.autograd.grad(
-                last, prediction, ones, create_graph=further > 0, materialize_grads=True
+                last, prediction, factor.expand_as(last), None, done < order, materialize_grads=True
             )
-    found = [each.detach().to(prediction.dtype) for each in found]
-    return found[:2] + [each.clamp_min(0).nan_to_num_(0, 0) for each in found[2:]]
+    values, *others = (each.detach().to(prediction.dtype) for each in found)
+    curvatures = [each.nan_to_num(0, 0).clamp_min_(0) for each in others[1:]]
+    return [values if weights is None else weights * values, *others[:1], *curvatures]
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Shortcuts:
 
     Args:
         is_curved: Whether the loss has a second derivative, for Newton's method.
-        is_large: Whether the matrix `is_large_and_sparse`.
+        is_large, is_worth_sampling: What the functions of these names say of the matrix.
         skips_zeros: Whether the loss is called on the stored entries alone. The sum over a matrix
             of zeros, if they have weight, then comes from one of the next three.
         at_zero: The loss at the target 0, if that is a parabola.
@@ -87,6 +92,7 @@ class Shortcuts:
 
     is_curved: bool = False
     is_large: bool = False
+    is_worth_sampling: bool = False
     skips_zeros: bool = False
     at_zero: Parabola | None = None
     sum_at_zero: Shortcut | None = None
@@ -98,7 +104,7 @@ class Shortcuts:
 def shortcuts_of(loss: nn.Module, matrix: Matrix, zeros: float, exact: bool) -> Shortcuts:
     """The shortcuts of an entrywise loss, for the arguments of a `Relation`."""
     like, width = stored(matrix), matrix.shape[-1]
-    found = Shortcuts(_is_curved(loss, width, like), is_large_and_sparse(matrix))
+    found = Shortcuts(_is_curved(loss, width, like), is_large(matrix), is_worth_sampling(matrix))
     if not isinstance(matrix, Sparse) or len(matrix.shape) > 2:
         return found
     takes_any_entries = _ignores_column(loss, width, like)
@@ -111,7 +117,7 @@ def shortcuts_of(loss: nn.Module, matrix: Matrix, zeros: float, exact: bool) -> 
         return replace(found, skips_zeros=True)
     if declared := _verified_shortcut(loss, like):
         return replace(found, skips_zeros=True, sum_at_zero=declared)
-    if takes_any_entries and found.is_large and not exact:
+    if takes_any_entries and found.is_worth_sampling and not exact:
         return replace(found, skips_zeros=True, sampler=sampler_of(matrix))
     return found
 
