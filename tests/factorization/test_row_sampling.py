@@ -177,11 +177,9 @@ def test_a_fit_ends_near_that_on_whole_rows(loss, bias):
 
 @pytest.mark.parametrize(("loss", "penalty"), [(BPR(4), 1.0), (WARP(4), 10.0)], ids=str)
 def test_a_fit_finds_the_topics(loss, penalty):
-    scores = fit(topics(), loss, 10, bias=True, penalty=penalty, start="random").model.predict("F")[
-        0, 1:, :30
-    ]
+    scores = fit(topics(), loss, 10, bias=True, penalty=penalty).model.predict("F")[0, 1:, :30]
     is_own = torch.arange(1, 203)[:, None] % 3 == torch.arange(30) % 3
-    assert is_own.gather(1, scores.topk(3).indices).double().mean() > 0.7  # chance is a third
+    assert is_own.gather(1, scores.topk(3).indices).double().mean() > 0.85  # chance is a third
 
 
 @pytest.mark.parametrize("solver", [ConjugateGradient(), Proximal(), TorchOptimizer(batch_rows=50)])
