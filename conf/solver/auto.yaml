@@ -1,3 +1,3 @@
-_target_: htl.factorization.Automatic  # cg; or prox, if the objective is not smooth
+_target_: htl.factorization.Automatic  # for each block, the quickest that applies
 max_steps: null
 tolerance: 1.0e-3

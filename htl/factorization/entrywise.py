@@ -121,7 +121,7 @@ class EntrywiseLoss(RelationLoss):
         shortcuts = self.relation.shortcuts
         # An expansion keeps a number for each cell that it visits, which a large matrix forbids.
         fits = not shortcuts.sum_at_zero if self._skips_zeros else not shortcuts.is_worth_sampling
-        return shortcuts.is_curved and fits
+        return shortcuts.suits_newton and fits
 
     def _patches(self, tasks: slice) -> Iterator[Patch]:
         relation, matrix, count = self.relation, self.matrix, tasks.stop - tasks.start
@@ -136,11 +136,11 @@ class EntrywiseLoss(RelationLoss):
             yield StoredEntries(relation, span, entries, count, as_zeros)
         if sample := self.sample:
             period, size = sample.columns.shape
-            whole = height - height % period
-            for span, number in (slice(0, whole), period), (slice(whole, height), height - whole):
-                for groups in spans(
-                    number, (span.stop - span.start) * size // (number or 1), budget
-                ):
+            each, rest = divmod(height, period)
+            # The first `rest` groups have one more row, which gets patches of its own.
+            for first, rows, number in (0, each, period), (each * period, 1, rest):
+                span = slice(first, first + rows * number)
+                for groups in spans(number, rows * size, budget):
                     tiles = sample.columns[groups], sample.weights[groups]
                     yield SampledZeros(relation, self.of_rows, span, number, groups, *tiles)
 

@@ -107,7 +107,7 @@ class CMF(LightningModule):
         relations = self.model.relations
         if any(relation.form.is_random for relation in relations):
             return 1e-3
-        is_als = all(r.shortcuts.is_parabolic and r.shortcuts.is_large for r in relations)
+        is_als = all(relation.is_large_least_squares for relation in relations)
         if (
             is_als
             and isinstance(self.solver, Automatic)

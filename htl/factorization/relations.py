@@ -121,6 +121,11 @@ class Relation(nn.Module):
         return self.form.is_random or self.shortcuts.sampler is not None
 
     @property
+    def is_large_least_squares(self) -> bool:
+        """Whether it is weighted least squares on a large sparse matrix, as in implicit ALS."""
+        return self.shortcuts.is_parabolic and self.shortcuts.is_large
+
+    @property
     def is_product(self) -> bool:
         """Whether the prediction is the plain product of the factors, without features or bias."""
         return self.features is None and not self.row_bias and self.column_bias is False

@@ -50,7 +50,7 @@ class Sampler:
 
     groups: int
     counts: Tensor
-    tiles: int
+    total: int
 
     def draw(self, seed: object, like: Tensor) -> Sample:
         """Deal the columns out to the groups in a random order, from a random first group."""
@@ -58,15 +58,13 @@ class Sampler:
         order = draws[1:].argsort().to(like.device, non_blocking=True)
         groups, counts = self.groups, self.counts.to(like.device)
         before = int(draws[0] * groups)
-        padding = before, -(before + self.tiles) % groups
-        dealt = order.repeat_interleave(counts[order], output_size=self.tiles)
+        padding = before, -(before + self.total) % groups
+        dealt = order.repeat_interleave(counts[order], output_size=self.total)
         weights = groups / counts[dealt].to(like.dtype)
         firsts = (before + counts[order].cumsum(0) - counts[order]) % groups
-        return Sample(
-            *(F.pad(each, padding).view(-1, groups).T for each in (dealt, weights)),
-            counts=counts.int(),
-            firsts=torch.empty_like(firsts).scatter_(0, order, firsts).int(),
-        )
+        firsts = torch.empty_like(firsts).scatter_(0, order, firsts)
+        columns, weights = (F.pad(each, padding).view(-1, groups).T for each in (dealt, weights))
+        return Sample(columns, weights, counts.int(), firsts.int())
 
 
 def is_large(matrix: Matrix) -> bool:

@@ -79,7 +79,8 @@ class Shortcuts:
     """How `htl.factorization.entrywise.EntrywiseLoss` may sum a loss over one matrix.
 
     Args:
-        is_curved: Whether the loss has a second derivative, for Newton's method.
+        suits_newton: Whether the loss has a second derivative, and the zeros count. Without them
+            a row's Hessian can be singular, and whole steps lead to poor minima.
         is_large, is_worth_sampling: What the functions of these names say of the matrix.
         skips_zeros: Whether the loss is called on the stored entries alone. The sum over a matrix
             of zeros, if they have weight, then comes from one of the next three.
@@ -90,7 +91,7 @@ class Shortcuts:
         at_entries: That parabola, if the stored entries all have one value.
     """
 
-    is_curved: bool = False
+    suits_newton: bool = False
     is_large: bool = False
     is_worth_sampling: bool = False
     skips_zeros: bool = False
@@ -104,12 +105,13 @@ class Shortcuts:
 def shortcuts_of(loss: nn.Module, matrix: Matrix, zeros: float, exact: bool) -> Shortcuts:
     """The shortcuts of an entrywise loss, for the arguments of a `Relation`."""
     like, width = stored(matrix), matrix.shape[-1]
-    found = Shortcuts(_is_curved(loss, width, like), is_large(matrix), is_worth_sampling(matrix))
+    suits_newton = zeros > 0 and _is_curved(loss, width, like)
+    found = Shortcuts(suits_newton, is_large(matrix), is_worth_sampling(matrix))
     if not isinstance(matrix, Sparse) or len(matrix.shape) > 2:
         return found
     takes_any_entries = _ignores_column(loss, width, like)
     if takes_any_entries and (at_zero := _parabolas(loss, like.new_zeros(1))):
-        targets = _distinct_values(like)
+        targets = _distinct_values(like) if found.suits_newton else None
         at_entries = [] if targets is None else _parabolas(loss, targets)
         found = replace(found, skips_zeros=True, at_zero=at_zero[0], is_parabolic=bool(at_entries))
         return replace(found, at_entries=at_entries[0]) if len(at_entries) == 1 else found

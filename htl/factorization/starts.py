@@ -108,7 +108,8 @@ def adapt_start(model: Factorization) -> None:
         model.moved(name)
     for relation in model.relations:
         name = relation.rows
-        if name not in model.updated or (relation.is_quadratic and name not in constrained):
+        is_least_squares = relation.is_quadratic or relation.is_large_least_squares
+        if name not in model.updated or (is_least_squares and name not in constrained):
             continue
         loss, best = model.loss_term(relation, name), model.variable(name)
         lowest = loss(best)
@@ -120,4 +121,4 @@ def adapt_start(model: Factorization) -> None:
             best = torch.where(better[:, None, None], best / 3, best)
             lowest = torch.where(better, value, lowest)
         model.factors[name].assign(best[..., : model.rank])
-        model.moved(name, {relation: relation.weight * lowest})
+        model.moved(name)

@@ -134,12 +134,11 @@ def test_a_task_in_a_batch_gets_the_samples_and_steps_that_it_gets_alone(loss, t
     "relation",
     [
         lambda: tags(Poisson(), zeros=0.5, row_bias=True, column_bias=True),
-        lambda: tags(Logistic(), exact=False, zeros=0),
         lambda: tags(Weighted(), TAGS * (1 + counts(83, 60)), column_bias=True),
         lambda: tags(Weighted(), zeros=0.3),
         lambda: Relation("F", "W", "V", TAGS, loss=Logistic(), zeros=0.3),
     ],
-    ids=["sampled", "missing", "counts", "binary", "dense"],
+    ids=["sampled", "counts", "binary", "dense"],
 )
 def test_an_expansion_has_the_objectives_values_gradient_and_hessian(relation, name, tiny_samples):
     factors = {"V": FactorOptions(0.5, row_weights=counts(60, 1) + 1)}
@@ -224,3 +223,23 @@ def test_a_device_draws_the_same_samples_without_waiting(tiny_samples, simulated
     module = make_cmf([tags(Logistic(), TAGS.to(simulated_cuda.device))], 3)
     assert iteration_counts(module, simulated_cuda)[0] <= 3
     assert_close(module.objective.cpu(), expected)
+
+
+@pytest.mark.parametrize("zeros", [0.01, 1])
+def test_weighted_least_squares_without_a_penalty_stays_bounded_in_float32(zeros):
+    free = dict.fromkeys("WV", FactorOptions(0))
+    relation = tags(OWN_LOSSES["confidence"], TAGS.float(), zeros=zeros)
+    module = fitted(relation, factors=free, iterations=30, tolerance=0)
+    assert module.objective < module.history[0]["objective"]
+    assert module.model.predict("F").abs().max() < 100
+
+
+def test_only_large_weighted_least_squares_stops_early(tiny_samples):
+    def tolerance(*arguments, solver=None):
+        return make_cmf([tags(*arguments)], 3, solver=solver).tolerance
+
+    assert tolerance(Weighted()) == tolerance(OWN_LOSSES["confidence"], 3 * TAGS) == 5e-3
+    assert (
+        tolerance(Weighted(), TAGS[:20]) == tolerance(OWN_LOSSES["quadratic only at zero"]) == 1e-4
+    )
+    assert tolerance(Weighted(), solver=ConjugateGradient()) == tolerance(Logistic()) == 1e-4
