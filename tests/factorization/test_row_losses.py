@@ -12,6 +12,7 @@ from htl import InputError
 from htl.factorization import (
     BPR,
     WARP,
+    ConjugateGradient,
     InfoNCE,
     Relation,
     Softmax,
@@ -252,4 +253,5 @@ def test_a_loss_that_is_quadratic_at_zero_never_visits_the_zeros():
     sizes.clear()
     train(module, 4)
     assert max(sizes) == len(matrix.values())
-    assert_close(module.objective, fit(matrix.to_dense(), loss_of(forward)).objective)
+    both = matrix, matrix.to_dense()
+    assert_close(*(fit(m, loss_of(forward), solver=ConjugateGradient()).objective for m in both))

@@ -24,6 +24,7 @@ from htl.factorization import (
 )
 from htl.factorization.rowsampling import batches, plan
 from htl.factorization.rowsampling.sample import RowSample
+from htl.factorization.rowsampling.softmaxes import softmax_temperature
 from htl.runtime.devices import uniform
 from htl.sparse import Sparse, dense
 
@@ -145,6 +146,12 @@ NEED_WHOLE_ROWS = {
 def test_a_loss_that_short_rows_would_change_gets_whole_ones(forward):
     for base in (nn.Module, BPR):
         assert Relation("F", "W", "V", topics(), loss=loss_of(forward, base)).sampling is None
+
+
+@pytest.mark.parametrize("width", [128, 2795, 50_000, 300_000])
+def test_a_softmax_is_found_despite_the_rounding_of_float32(width):
+    assert softmax_temperature(Softmax(), torch.ones(5), width) == 1
+    assert softmax_temperature(loss_of(focal), torch.arange(1.0, 9), width) == 0.2
 
 
 def test_a_users_softmax_is_found_and_then_never_sees_a_whole_row():

@@ -49,9 +49,9 @@ def softmax_temperature(loss: nn.Module, values: Tensor, width: int) -> float | 
     kinds = torch.cat([torch.arange(_LENGTH, device=values.device), _LENGTH + rest])
     counts = torch.bincount(kinds, minlength=_LENGTH + _KINDS).to(values.dtype)
     all_targets, shuffled = F.pad(targets, (0, _KINDS)), kinds[random[2].argsort(1)]
+    target = all_targets.gather(1, shuffled)
 
     def on_whole_rows(prediction: Tensor) -> Tensor:
-        prediction, target = prediction.gather(1, shuffled), all_targets.gather(1, shuffled)
         return checked_values(loss, loss(prediction, target), prediction).sum(1)
 
     def agrees(temperature: float, spread: float) -> bool:
@@ -59,11 +59,13 @@ def softmax_temperature(loss: nn.Module, values: Tensor, width: int) -> float | 
         shown = (prediction + temperature)[None]
         parts = shown[..., :_LENGTH], targets[None], shown, all_targets[None], counts[None, None]
         short = on_short_rows(loss, temperature, RowSample(*parts, width)).sum(1)
-        return torch.allclose(short, on_whole_rows(prediction), rtol=1e-4, atol=0)
+        whole = on_whole_rows(prediction.gather(1, shuffled))
+        return bool((short - whole).abs().max() <= 1e-4 * whole.abs().max())
 
     # Under a softmax, the gradient at a zero is in proportion to exp(prediction / temperature).
-    logs = (differentiate(on_whole_rows, logits)[1] / counts)[-1, _LENGTH:].double().log()
-    at_zeros = logits[-1, _LENGTH:]
+    trial, is_zero = logits.gather(1, shuffled), shuffled[-1] >= _LENGTH
+    logs = differentiate(on_whole_rows, trial)[1][-1, is_zero].double().log()
+    at_zeros = trial[-1, is_zero]
     temperature = float(f"{(at_zeros.max() - at_zeros.min()) / (logs.max() - logs.min()):.5g}")
     try:
         is_softmax = 0 < temperature < math.inf and all(map(partial(agrees, temperature), _SPREADS))
