@@ -9,8 +9,15 @@ from htl.factorization.descent import descent_start, start_biases
 from htl.factorization.objective import Factorization
 from htl.factorization.regularizers import FactorOptions
 from htl.factorization.relations import Relation
+from htl.factorization.rowsampling.start import popularity_start, suits_popularity_start
 from htl.factorization.solvers import Automatic, Solver
-from htl.factorization.starts import adapt_start, is_star, random_start, spectral_start
+from htl.factorization.starts import (
+    adapt_start,
+    is_star,
+    random_start,
+    spectral_start,
+    start_log_rates,
+)
 from htl.runtime.errors import InputError, check_choice
 from htl.runtime.tuning import quick_imports
 from htl.sparse import Matrix
@@ -59,11 +66,15 @@ def make_cmf(
     solver = solver or Automatic()
     model = Factorization(relations, rank, factors, solver.reduces, seed)
     module = CMF(model, solver, tolerance)
+    if start == "spectral" and suits_popularity_start(model):
+        popularity_start(model)
+        return module
     start_biases(model)
     if start == "random" or not is_star(model):
         random_start(model, seed)
     elif all(relation.is_product for relation in relations):
         spectral_start(model)
+        start_log_rates(model)
     else:
         descent_start(model)
     adapt_start(model)
