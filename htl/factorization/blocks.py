@@ -74,6 +74,8 @@ class Expansion:
     """The true `values` at another point."""
     is_exact: bool = True
     """Whether the term is a quadratic, and so equals its expansion."""
+    lengths: Sequence[Callable[[Tensor], Tensor]] = ()
+    """Each gives a step's length in each row, (tasks, rows, 1). Past 1 it is not to be trusted."""
 
     @classmethod
     def of_nothing(cls, x: Tensor) -> Expansion:
@@ -190,6 +192,7 @@ class WeightedSum(Term):
             lambda: torch.cat(weighted(part.values() for part in parts), 2),
             lambda point: torch.cat(weighted(part.values_at(point) for part in parts), 2),
             all(part.is_exact for part in parts),
+            [length for part in parts for length in part.lengths],
         )
 
 
@@ -257,8 +260,8 @@ class GeneralBlock(Block):
     """
 
     is_costly = True
-    alternates = False
-    """Whether the factors that multiply it are fitted too."""
+    may_overshoot = False
+    """Whether it is a side of a large least squares problem, whose other side will follow it."""
 
     def __init__(
         self,

@@ -21,6 +21,9 @@ from htl.sparse.linalg import cross_moment
 
 Piece = tuple[slice, slice, Callable[[Tensor, Tensor], Tensor]]
 """Some tasks, some rows, and their loss as a function of the row and column factors' parts."""
+_MOST_GROWTH = 0.25
+"""The most by which a step may change the logarithm of a typical zero's loss, if zeros are sampled.
+A longer one fits the sample, and can make the loss of a cell outside it explode."""
 
 
 def weighted_total(
@@ -222,7 +225,14 @@ class EntrywiseLoss(RelationLoss):
         def at_x() -> Tensor:
             return values_at(x) if is_exact else at_cells + zeros.values()
 
-        return Expansion(zeros.gradient, zeros.diagonal, times, at_x, values_at, is_exact)
+        lengths = [partial(self._length, other)] if self.relation.shortcuts.growth else []
+        return Expansion(zeros.gradient, zeros.diagonal, times, at_x, values_at, is_exact, lengths)
+
+    def _length(self, other: Tensor, step: Tensor) -> Tensor:
+        """The standard deviation of what a step adds to a row's predictions, sampled or not."""
+        centred = other - other.mean(1, keepdim=True)
+        variances = (step @ (centred.mT @ centred) * step).sum(2, keepdim=True) / other.shape[1]
+        return variances.clamp_min(0).sqrt() * (self.relation.shortcuts.growth / _MOST_GROWTH)
 
     def minibatch(self, rows: int, seed: object) -> Term:
         """Its rows are summed whole."""

@@ -191,7 +191,9 @@ class Factorization(FactorModel):
         )
         # Correlated features need many steps, which under the squared loss read only them.
         block.is_costly = not (features and self.is_ridge(name))
-        block.alternates = all(r.other(name) in self.updated for r in relations)
+        block.may_overshoot = any(
+            r.is_large_least_squares and r.other(name) in self.updated for r in relations
+        )
         return block
 
     def _penalty(self, name: str, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What calling an entrywise loss on small inputs shows of how its sum can be shortened."""
 
+import math
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 
@@ -87,6 +88,7 @@ class Shortcuts:
         at_zero: The loss at the target 0, if that is a parabola.
         sum_at_zero: Or else the loss's own shortcut.
         sampler: Or else samples of a large matrix's cells.
+        growth: With a sampler, the rate at which a zero's loss grows, if that is exponential.
         is_parabolic: Whether it is a parabola at every entry, as in weighted least squares.
         at_entries: That parabola, if the stored entries all have one value.
     """
@@ -98,6 +100,7 @@ class Shortcuts:
     at_zero: Parabola | None = None
     sum_at_zero: Shortcut | None = None
     sampler: Sampler | None = None
+    growth: float = 0.0
     is_parabolic: bool = False
     at_entries: Parabola | None = None
 
@@ -120,7 +123,9 @@ def shortcuts_of(loss: nn.Module, matrix: Matrix, zeros: float, exact: bool) -> 
     if declared := _verified_shortcut(loss, like):
         return replace(found, skips_zeros=True, sum_at_zero=declared)
     if takes_any_entries and found.is_worth_sampling and not exact:
-        return replace(found, skips_zeros=True, sampler=sampler_of(matrix))
+        return replace(
+            found, skips_zeros=True, sampler=sampler_of(matrix), growth=_growth(loss, like)
+        )
     return found
 
 
@@ -166,6 +171,12 @@ def _parabolas(loss: nn.Module, targets: Tensor) -> list[Parabola]:
     fits = (values - terms.sum(0)).abs() <= 1e-5 * terms.abs().sum(0)
     found = torch.stack([a, b, c], 1).tolist() if (fits & (a >= 0)).all() else []
     return [Parabola(*each) for each in found]
+
+
+def _growth(loss: nn.Module, like: Tensor) -> float:
+    """r, if a zero's loss rises as ``exp(r p)`` at low predictions; and else 0."""
+    low, high = derivatives(loss, like.new_tensor([-5, -4]), like.new_zeros(()), 1)[1].tolist()
+    return math.log(high / low) if 0 < low < high else 0.0
 
 
 def _distinct_values(values: Tensor) -> Tensor | None:

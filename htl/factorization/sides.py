@@ -6,8 +6,9 @@ A bias is solved for together with its side's factor, so a block's variable is `
 ``[V, b]``, with one more column for each further relation that has a bias.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -83,11 +84,16 @@ class ThroughSide(Term):
         side, width = replace(self.side, constants=self.side.constants[tasks]), x.shape[2]
         of_direction = replace(side, constants=torch.zeros_like(side.constants))
         inner = self.term.expansion(side(x), tasks)
+
+        def through(function: Callable[[Tensor], Tensor], direction: Tensor) -> Tensor:
+            return function(of_direction(direction))
+
         return Expansion(
             side.to_variable(inner.gradient, width),
             side.to_variable(inner.diagonal, width),
-            lambda direction: side.to_variable(inner.times(of_direction(direction)), width),
+            lambda direction: side.to_variable(through(inner.times, direction), width),
             inner.values,
             lambda point: inner.values_at(side(point)),
             inner.is_exact,
+            [partial(through, length) for length in inner.lengths],
         )

@@ -243,3 +243,16 @@ def test_only_large_weighted_least_squares_stops_early(tiny_samples):
         tolerance(Weighted(), TAGS[:20]) == tolerance(OWN_LOSSES["quadratic only at zero"]) == 1e-4
     )
     assert tolerance(Weighted(), solver=ConjugateGradient()) == tolerance(Logistic()) == 1e-4
+
+
+def test_a_step_on_a_sample_spreads_exponential_predictions_only_so_far(tiny_samples):
+    def spread(**settings):
+        model = make_cmf([tags(Poisson(), weight=50, **settings)], 3, start="random").model
+        model.factors["W"].assign(counts(1, 83, 3, density=1) / 2 - 1)
+        model.moved("W")
+        before = model.predict("F")
+        Automatic().update(model, "V", TAGS.new_ones(1), {})
+        return (model.predict("F") - before).std(1, correction=0).max()
+
+    assert spread(exact=True) > 0.3
+    assert spread() == pytest.approx(0.25)

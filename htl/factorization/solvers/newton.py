@@ -18,14 +18,14 @@ from htl.runtime.devices import spans
 from htl.sparse.linalg import inner
 
 OVER_RELAXATION = 1.5
-"""In weighted least squares, rows go this far along their step, as the other factor will follow.
-Any number below 2 lowers the objective."""
+"""How far rows go along their step, where a block `may_overshoot`. On a quadratic, any number
+below 2 lowers the objective."""
 
 
 def newton_update(block: GeneralBlock, shares: Tensor, steps: int) -> tuple[Tensor, Tensor]:
     """As `Solver.solve`, with so many conjugate gradient steps."""
     start, memory = block.start, block.memory
-    relaxation = OVER_RELAXATION if block.alternates and "reach" in memory else 1
+    relaxation = OVER_RELAXATION if block.may_overshoot and "reach" in memory else 1
     reach = memory["reach"].to(start) if "reach" in memory else start.new_ones(*start.shape[:2], 1)
     shares, results = shares[:, None, None].to(start.dtype), []
     cost = block.objective.cells + start[0].numel()
@@ -81,6 +81,8 @@ def _try(
         The new point; each row's best size in hindsight, which is its next reach; the tasks whose
         rows were refused more than they gained; and the terms' values (tasks, terms).
     """
+    for length in expansion.lengths:
+        step = step / length(step).clamp_min(1)
     size, slope = reach * shares, -_dot(expansion.gradient, step)
     trial = x.addcmul(size, step, value=-1)
     before, after = expansion.values(), expansion.values_at(trial)
