@@ -24,8 +24,8 @@ class Automatic(ConjugateGradient):
     like L1, all blocks get `Proximal`.
 
     Args:
-        max_steps, tolerance: As for the last two. The first also limits the conjugate gradient
-            steps within a Newton step.
+        max_steps, tolerance: As for the last two. With either given, quadratic blocks get
+            `ConjugateGradient` too. The first also limits the steps that solve for a Newton step.
 
     Example:
         >>> import torch
@@ -41,7 +41,7 @@ class Automatic(ConjugateGradient):
         return Proximal(self.max_steps, self.tolerance) if model.nonsmooth_parts() else self
 
     def solve(self, block: Block, shares: Tensor) -> tuple[Tensor, Tensor]:
-        if isinstance(block, QuadraticBlock):
+        if isinstance(block, QuadraticBlock) and self == Automatic():
             return Exact().solve(block, shares)
         if isinstance(block, GeneralBlock) and block.objective.cells and block.objective.separates:
             return newton_update(block, shares, self.most_steps(block))
