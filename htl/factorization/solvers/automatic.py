@@ -25,8 +25,8 @@ class Automatic(ConjugateGradient):
     factor is non-negative or has a term like L1, all blocks get `Proximal`.
 
     Args:
-        max_steps, tolerance: As for the last two. The first also limits the conjugate gradient
-            steps within a Newton step.
+        max_steps, tolerance: As for the last two. With either given, quadratic blocks get
+            `ConjugateGradient` too. The first also limits the steps that solve for a Newton step.
 
     Example:
         >>> import torch
@@ -46,7 +46,7 @@ class Automatic(ConjugateGradient):
         return replace(self, max_steps=self.max_steps or 1) if takes_one_step else self
 
     def solve(self, block: Block, shares: Tensor) -> tuple[Tensor, Tensor]:
-        if isinstance(block, QuadraticBlock):
+        if isinstance(block, QuadraticBlock) and self == Automatic():
             return Exact().solve(block, shares)
         if isinstance(block, GeneralBlock) and block.objective.cells and block.objective.separates:
             return newton_update(block, shares, self.most_steps(block))
