@@ -42,9 +42,10 @@ method:
 
 # HTLIC's relations and factors. A null takes the value of loss, method.tradeoff or method.penalty.
 # G has visual words by tags, and F documents by tags. F.zeros=0 makes its zeros missing values.
+# F.exact=true sums over all zeros, where a large F would be sampled. G.loss=poisson chooses a loss.
 # A null bias is the method's own: htlic_plus has column biases, and htlic has none.
-G: {loss: null, zeros: 1.0, weight: null, row_bias: null, column_bias: null}  # G.loss=poisson
-F: {loss: null, zeros: 1.0, weight: null, row_bias: null, column_bias: null}
+G: {loss: null, zeros: 1.0, exact: false, weight: null, row_bias: null, column_bias: null}
+F: {loss: null, zeros: 1.0, exact: false, weight: null, row_bias: null, column_bias: null}
 U: {regularizer: null, nonnegative: false, penalty: null}
 V: {regularizer: null, nonnegative: false, penalty: null}  # V.regularizer=laplacian
 W: {regularizer: null, nonnegative: false, penalty: null}

@@ -19,8 +19,6 @@ from statistics import median
 ROOT = Path(__file__).parents[1]
 COLD = "{flickr} method=tlrisk cache_dir={empty}"
 LARGE_IMAGES = f"{COLD} features.longer_side=320"
-HUBER = "{flickr} method=htlic F.loss=huber method.max_iterations=2 sample.documents=4000"
-LOGISTIC = HUBER.replace("huber", "logistic")
 TRICKS = {
     "quick_imports": ("runtime/tuning.py", "gc.disable()", "pass", "method=htlic"),
     "quick_exit": ("runtime/tuning.py", "atexit.register(gc.freeze)", "pass", "method=htlic"),
@@ -63,18 +61,6 @@ TRICKS = {
         "len(instances) < instances.shape[1]",
         "False",
         "{flickr} features.words=4096 features.longer_side=64",
-    ),
-    "huber_zeros": (
-        "factorization/losses.py",
-        'if "sum_at_zero" in vars(ancestor)',
-        "if False",
-        HUBER,
-    ),
-    "logistic_zeros": (
-        "factorization/losses.py",
-        'if "sum_at_zero" in vars(ancestor)',
-        "if False",
-        LOGISTIC,
     ),
 }
 """The file, the text to replace, its replacement, and the command's settings."""

@@ -2,6 +2,7 @@
 # Undoes the departures from the papers that can be undone.
 defaults:
   - override /features: keypoint_sift
+  - override /solver: cg
 
 features:
   words: ${published_words}

@@ -23,8 +23,10 @@ def exact_matrix(name: str, value: Any) -> Matrix:
     It is float32 where that has the input's range, and else float64. Sparse input stays sparse.
     Error messages call the value ``name``; scikit-learn's checks look for some of their phrases.
     """
-    if not isinstance(value, Tensor | Sparse):
-        value = _as_tensor(name, value)
+    if scipy.sparse.issparse(value) and value.ndim == 2:
+        value = _from_scipy(name, value)
+    elif not isinstance(value, Tensor | Sparse):
+        value = _as_tensor(name, value.toarray() if scipy.sparse.issparse(value) else value)
     if value.dtype.is_complex:
         raise InputError(f"Complex data not supported: give {name} as real numbers")
     if len(shape := tuple(value.shape)) != 2:
@@ -41,12 +43,21 @@ def exact_matrix(name: str, value: Any) -> Matrix:
     return matrix
 
 
+def _from_scipy(name: str, value: Any) -> Sparse:
+    dtype = np.float32 if value.dtype.kind in "biu" else None
+    rows = scipy.sparse.csr_array(value, dtype=dtype, copy=True)
+    try:
+        rows.check_format()
+    except ValueError as error:
+        raise InputError(f"{name} is a damaged sparse matrix: {error}") from error
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    offsets, columns = (torch.from_numpy(each).long() for each in (rows.indptr, rows.indices))
+    return Sparse(offsets, columns, _as_tensor(name, rows.data), rows.shape)
+
+
 def _as_tensor(name: str, value: Any) -> Tensor:
     try:
-        if scipy.sparse.issparse(value):
-            coo = value.tocoo()
-            parts = torch.from_numpy(np.array(coo.coords, np.int64)), _as_tensor(name, coo.data)
-            return torch.sparse_coo_tensor(*parts, coo.shape, device="cpu", check_invariants=True)
         array = np.asarray(value)
         is_narrow = array.dtype.kind in "biu" or np.can_cast(array.dtype, np.float32)
         dtype = np.float32 if is_narrow else complex if array.dtype.kind == "c" else float

@@ -9,12 +9,12 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Expansion, Term, WeightedSum, differentiate
 from htl.factorization.patches import Patch, SampledZeros, StoredEntries, WholeRows
 from htl.factorization.quadratic import Quadratic
 from htl.factorization.relations import Relation
 from htl.factorization.sampling import Sample
 from htl.factorization.shortcuts import Shortcut
+from htl.factorization.terms import Expansion, Term, WeightedSum, differentiate
 from htl.runtime.devices import block_budget, spans, uniform
 from htl.sparse import Matrix, Sparse, dense_rows, take
 from htl.sparse.linalg import cross_moment

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from htl.factorization.blocks import differentiate
+from htl.factorization.terms import differentiate
 from htl.runtime.devices import seeded, uniform
 from htl.runtime.errors import InputError
 

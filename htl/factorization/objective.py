@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.factorization.blocks import Block, Factor, Function, GeneralBlock, Ridge, Term, WeightedSum
+from htl.factorization.blocks import Block, Factor, GeneralBlock
 from htl.factorization.entrywise import EntrywiseLoss, RelationLoss
 from htl.factorization.model import FactorModel
 from htl.factorization.quadratic import Quadratic, QuadraticBlock, squared_error
@@ -18,6 +18,7 @@ from htl.factorization.relations import Relation
 from htl.factorization.rowsampling.term import SampledRows
 from htl.factorization.rowwise import ParameterLoss, RowLoss, flat_parameters, named_parameters
 from htl.factorization.sides import ThroughSide
+from htl.factorization.terms import Function, Ridge, Term, WeightedSum
 from htl.sparse.linalg import cross_moment
 
 

@@ -7,10 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from htl.factorization.blocks import Block, Expansion, Factor, Term
+from htl.factorization.blocks import Block, Factor
 from htl.factorization.operators import Operator
 from htl.factorization.regularizers import FactorOptions, l2_is_squared_norm
 from htl.factorization.relations import Relation
+from htl.factorization.terms import Expansion, Term
 from htl.sparse import reciprocal
 from htl.sparse.linalg import cross_moment, inner
 

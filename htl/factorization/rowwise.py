@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from htl.factorization.blocks import Term, differentiate
 from htl.factorization.entrywise import Piece, RelationLoss, weighted_total
 from htl.factorization.forms import BATCH_ROWS, checked_values
 from htl.factorization.relations import Relation
+from htl.factorization.terms import Term, differentiate
 from htl.runtime.devices import block_budget, reproducible, seeded
 from htl.sparse import dense_rows
 

@@ -13,8 +13,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Expansion, Term
 from htl.factorization.operators import Operator
+from htl.factorization.terms import Expansion, Term
 
 
 @dataclass

@@ -241,8 +241,8 @@ class HTLIC(CollectiveMethod[Encoder], EncodingMethod):
         loss: A module that returns the loss of each entry or each row, for all relations.
         solver: Minimises the objective in one factor. By default `Automatic`.
         relations: Changes to ``G`` and ``F``, and further relations, by name. Each takes the keys
-            ``data``, ``rows``, ``columns``, ``weight``, ``loss``, ``zeros``, ``row_bias`` and
-            ``column_bias``; see `Relation`.
+            ``data``, ``rows``, ``columns``, ``weight``, ``loss``, ``zeros``, ``exact``,
+            ``row_bias`` and ``column_bias``; see `Relation`.
         factors: By a factor's name, the keys ``penalty``, ``regularizer`` and ``nonnegative``.
         seed: For the random start, and for a random loss.
         svm_cost: LibSVM's C.

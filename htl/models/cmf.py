@@ -43,6 +43,7 @@ class CMF(AuxiliaryDataEstimator):
         penalty: The weight of each factor's squared Frobenius norm.
         loss: A module that returns the loss of each entry, or of each row. By default `Squared`.
         row_bias, column_bias: Whether X and ``side`` have them; see `Relation`.
+        exact: Whether to sum the loss over every zero of a large sparse matrix, and not a sample.
         solver, start, tolerance, seed: As for `htl.factorization.make_cmf`.
         max_iterations: The limit on iterations.
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
@@ -62,6 +63,7 @@ class CMF(AuxiliaryDataEstimator):
     loss: nn.Module | None = None
     row_bias: bool = False
     column_bias: bool = False
+    exact: bool = False
     solver: Solver[Any] | None = None
     start: Start = "spectral"
     max_iterations: int = 100
@@ -91,7 +93,7 @@ class CMF(AuxiliaryDataEstimator):
         check_number("tradeoff", self.tradeoff, 0, 1)
         weight, loss = 1.0 if self.side is None else self.tradeoff, self._setting("loss")
         settings = {"name": "X", "rows": "U", "columns": "V", "weight": weight, "loss": loss}
-        settings |= {"row_bias": bool(self.row_bias), "column_bias": bool(self.column_bias)}
+        settings |= {key: bool(getattr(self, key)) for key in ("row_bias", "column_bias", "exact")}
         return Relation(matrix=matrix.to(choose_device(self.device)), **settings | changes)
 
     def fit(self, X: Any, y: Any = None, *, features: Any = None) -> Self:

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from htl.factorization.blocks import differentiate
 from htl.factorization.forms import checked_values
 from htl.factorization.rowsampling.sample import RowSample
+from htl.factorization.terms import differentiate
 from htl.runtime.devices import uniform
 
 _LENGTH, _KINDS = 8, 5

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Block, Term
+from htl.factorization.blocks import Block
 from htl.factorization.objective import Factorization
 from htl.factorization.solvers.base import GradientSolver, Point
+from htl.factorization.terms import Term
 from htl.runtime.errors import InputError
 from htl.sparse import reciprocal
 from htl.sparse.linalg import inner

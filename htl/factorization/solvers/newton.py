@@ -11,9 +11,10 @@ with its own step sizes, as in implicit ALS (Takacs et al. 2011). The host never
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Expansion, GeneralBlock
+from htl.factorization.blocks import GeneralBlock
 from htl.factorization.entrywise import patch_budget
 from htl.factorization.solvers.cg import parabolas_vertex
+from htl.factorization.terms import Expansion
 from htl.runtime.devices import spans
 from htl.sparse.linalg import inner
 

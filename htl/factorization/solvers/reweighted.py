@@ -5,10 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from htl.factorization.blocks import Block, GeneralBlock, Ridge, Term, WeightedSum
+from htl.factorization.blocks import Block, GeneralBlock
 from htl.factorization.rowsampling.term import SampledRows
 from htl.factorization.sides import ThroughSide
 from htl.factorization.solvers.base import Point, Solver
+from htl.factorization.terms import Ridge, Term, WeightedSum
 from htl.sparse import reciprocal
 
 STEP, MOMENTUM = 0.35, 0.4
