@@ -9,12 +9,12 @@ from typing import Any
 import peers
 import torch
 
-from htl.factorization import BPR
+from htl.factorization import Softmax
 from stages.corpora import Factors, Split, corpus, our_factors
 from stages.search import TENTH_OF_A_POINT, plateau, remembered, until_level
 from stages.timing import Case, Settings, Side
 
-BEST_RANKING = {"loss": BPR(), "penalties": [1.7]}
+BEST_RANKING = {"loss": Softmax(), "penalties": [4, 8, 16, 32], "column_bias": True}
 """Our side of ``warp``. Of several penalties one is tuned. Further keys go to `htl.CMF`."""
 _TUNING_DOCUMENTS, _TUNING_ITERATIONS = 20_000, 10
 _PENALTY_WITHOUT_PEER = 30.0
