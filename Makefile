@@ -1,12 +1,13 @@
 PYTHON ?= python3
 # Set BIN to the bin folder of an environment of your own, and nothing is installed.
 BIN := .venv/bin
+RUNNABLE := $(if $(filter .venv/bin,$(BIN)),.venv/runnable)
 INSTALLED := $(if $(filter .venv/bin,$(BIN)),.venv/installed)
 DEVICE := cuda
 
 .PHONY: run check test gpu
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/htl
 
 check: $(INSTALLED)
@@ -23,7 +24,13 @@ gpu: $(INSTALLED)
 	$(BIN)/python experiments/speed.py --device $(DEVICE) --no-peers --json outputs/gpu/speed.json
 	$(BIN)/python experiments/scale.py outputs/gpu --only table2 device=$(DEVICE)
 
+.venv/runnable: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable .
+	touch $@
+
+# With the test tools and every optional part.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[test]"
-	touch $@
+	touch .venv/runnable $@

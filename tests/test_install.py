@@ -39,7 +39,8 @@ def site(tmp_path_factory):
 
 def test_the_wheel_holds_every_module_and_config(site):
     def names(folder):
-        return {p.relative_to(folder) for p in folder.rglob("*") if p.suffix in (".py", ".yaml")}
+        kinds = ".py", ".yaml", ".json", ".csv", ".sha256"
+        return {p.relative_to(folder) for p in folder.rglob("*") if p.suffix in kinds}
 
     assert names(site / "htl") == names(ROOT / "htl") | {"conf" / n for n in names(ROOT / "conf")}
 

@@ -17,10 +17,12 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from htl import controls
 from htl.app.metrics import METRICS
 from htl.app.unread import BUILT_IN, METHOD_GROUPS, Unread, has_ranker, unread_settings
-from htl.data import CaltechCoco, DataSet, Features, Office, Records, Texts, Toy, Webis
+from htl.data import CaltechCoco, DataSet, Features, Office, Records, Sib200, Texts, Toy, Webis
 from htl.evaluation import Protocol
 from htl.features import Backbone, TextEncoder, TextFeatures, VisualWords
+from htl.features.captioned import Captions
 from htl.methods import Method, Orig, TLRiskPlus
+from htl.methods.namesakes import refuse_estimator
 from htl.problem import Problem
 from htl.problem.sampling import Sample
 from htl.runtime.cache import Cache
@@ -46,7 +48,7 @@ class Log:
 class Components:
     """The objects that a config describes."""
 
-    data: DataSet[Any] | Toy | CaltechCoco | Features | Office
+    data: DataSet[Any] | Toy | CaltechCoco | Captions | Features | Office
     images: VisualWords | Backbone
     text: TextFeatures
     text_encoder: TextEncoder | None
@@ -76,7 +78,7 @@ class Components:
         self.records = self.data.read(roles)
         if self.method.needs_labels and self.records.training == 0:
             cause = f"{type(self.method).__name__} needs labelled target instances"
-            fix = "protocol.shots" if isinstance(self.data, Webis) else "data.target"
+            fix = "protocol.shots" if isinstance(self.data, Webis | Sib200) else "data.target"
             raise InputError(f"{cause}; set {fix}, or use method=tlrisk_plus")
         if "text_encoder" in self.unread:
             self.text_encoder = None
@@ -89,14 +91,14 @@ class Components:
         """Whether the data has one or more fixed splits."""
         if self.records is not None:
             return self.records.training is not None or self.records.splits is not None
-        if isinstance(self.data, Webis | Office):
+        if isinstance(self.data, Webis | Sib200 | Office):
             return True
         return isinstance(self.data, DataSet | Features) and self.data.test is not None
 
     @property
     def has_baseline(self) -> bool:
         """Whether ``orig`` is evaluated beside the method."""
-        if isinstance(self.data, Webis):  # its fixed split may have no labels
+        if isinstance(self.data, Webis | Sib200):  # its fixed split may have no labels
             return not self.fits and self.data.shots > 0
         return not self.fits and (self.protocol.has_labels or self.has_test_set)
 
@@ -171,6 +173,7 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
 
     # The base config declares every method's keys. A method gets those that it has a parameter for.
     make_method = _instantiate("method", config, _partial_=True)
+    refuse_estimator(make_method.func)
     shared = {k: make_method.keywords.pop(k) for k in base_config()["method"] if k in config.method}
     taken = inspect.signature(make_method.func).parameters.keys() - make_method.keywords.keys()
     groups = {name: _build(name, config, seed=seed) for name in METHOD_GROUPS if name in taken}
@@ -179,6 +182,7 @@ def build_components(config: DictConfig, fits: bool = False) -> Components:
         groups[group] = {name: _instantiate(name, config) for name in BUILT_IN[group]} | added
     given = _without_unset(shared, make_method.func)
     method = _call("method", make_method, seed=seed, **given, **groups)
+    refuse_estimator(method)  # a function may have made it
     sources = {name: [f"method.{name}"] for name in shared}
     sources |= {name: [name, *BUILT_IN.get(name, ())] for name in [*METHOD_GROUPS, *BUILT_IN]}
     takers = [make_method.func, *(type(groups[name]) for name in taken & {*METHOD_GROUPS})]

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from htl import controls
 from htl.app.metrics import HOLDOUT_MEASURES, RETRIEVAL_MEASURES
 from htl.app.runs import flatten, is_under
-from htl.data import CaltechCoco, Features, Office, Photos, Texts, Toy, Webis
+from htl.data import CaltechCoco, Features, Office, Photos, Sib200, Texts, Toy, Webis
 from htl.data.tables import OPTIONS
+from htl.features.captioned import Captions
 from htl.methods import APLSA, HTLIC, Method, TLRisk
 from htl.methods.htlic import CollectiveMethod
 from htl.methods.plus.base import FusedMethod
@@ -37,7 +38,7 @@ _DRAWS = ("protocol.shots", "protocol.total_shots", "protocol.repeats")
 """The keys for drawing the labelled instances at random."""
 NEED_RECORDS = ("features", "text", "text_encoder", "seed", *_DRAWS)
 """The keys of which, with a user's own data class, only its records tell whether they are read."""
-KNOWN_DATA = Photos, Texts, Features, Toy, CaltechCoco, Webis, Office
+KNOWN_DATA = Photos, Texts, Features, Toy, CaltechCoco, Captions, Webis, Sib200, Office
 """The data classes whose kind of records is known without reading them."""
 _WITH_F = "method.tradeoff below 1, or F.weight above 0"
 """What makes HTLIC read a corpus."""
@@ -193,7 +194,16 @@ def _of_data(parts: "Components") -> Unread:
             unread.pop(f"data.{key}", None)  # the codebook is fitted on the bridge
     if getattr(data, "test", None) is None:
         unread |= dict.fromkeys(("data.test_labels", "data.options.test"), "data.test")
-    if isinstance(data, Webis):
+    if isinstance(data, Captions):
+        labelling = ("data.keywords", "data.options.keywords")  # they label the target
+        unread = {key: reader for key, reader in unread.items() if key not in labelling}
+        return unread | _of_split(parts, data)
+    if isinstance(data, Sib200):
+        unread |= {f"data.options.{role}": "data=text" for role in data.options if role != "corpus"}
+        unread |= _unless(_reads("bridge", "unlabelled"), method, "data.pairs")
+        draws = data.shots or (data.pairs and "data.pairs" not in unread)
+        unread |= {} if draws else {"data.seed": "protocol.shots or data.pairs above 0"}
+    elif isinstance(data, Webis):
         fixed = ("target", "test", "source", "unlabelled")
         unread |= {f"data.options.{role}": "data=text" for role in fixed}
         unread |= {} if data.shots else {"data.seed": "protocol.shots above 0"}
@@ -204,6 +214,18 @@ def _of_data(parts: "Components") -> Unread:
     if isinstance(data, Photos) and "target" in data.options and data.reads_only_class_folders:
         keys = [f"data.options.target.{key}" for key in _OPTIONS["photos"]["target"].split()]
         unread |= dict.fromkeys(keys, "a table as data.target, in place of class folders")
+    return unread
+
+
+def _of_split(parts: "Components", data: Captions) -> Unread:
+    """The sizes of unread roles. Each role draws from what the ones before it have left."""
+    unread = _unless(_reads("corpus"), parts.method, "data.documents")
+    unread |= _unless(_reads("source", "corpus"), parts.method, "data.source_per_class")
+    if not parts.images.fits_on_images:  # the codebook is fitted on the bridge
+        sizes = "data.bridge_per_class", "data.bridge_others"
+        unread |= _unless(_reads("bridge", "source", "corpus"), parts.method, *sizes)
+    if data.keywords in (None, "flickr"):
+        unread["data.options.keywords"] = "a file as data.keywords"
     return unread
 
 

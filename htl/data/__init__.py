@@ -6,6 +6,7 @@ from htl.data.office import Office
 from htl.data.photos import Photos
 from htl.data.precomputed import Features
 from htl.data.records import Records
+from htl.data.sib200 import Sib200
 from htl.data.texts import Texts
 from htl.data.toy import Toy
 from htl.data.webis import Webis
@@ -17,6 +18,7 @@ __all__ = [
     "Office",
     "Photos",
     "Records",
+    "Sib200",
     "Texts",
     "Toy",
     "Webis",

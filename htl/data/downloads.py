@@ -1,4 +1,4 @@
-"""Downloading and unpacking a published archive."""
+"""Downloading a published file, and unpacking an archive."""
 
 import hashlib
 import shutil
@@ -6,20 +6,80 @@ import tarfile
 import urllib.request
 import zipfile
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from http.client import HTTPException
+from importlib.metadata import version
 from pathlib import Path
 from urllib.error import HTTPError
 
 from filelock import FileLock
 
-from htl.runtime.cache import atomic_write, filled_folder
+from htl.runtime.cache import digest, filled_folder
 from htl.runtime.errors import InputError
 from htl.runtime.monitor import monitor
 
 _MIB = 2**20
 """Bytes in a mebibyte, the unit of reading and of the progress bar."""
+
+
+def fetch(url: str, file: Path, check: Callable[[Path], None] | None = None) -> None:
+    """Download a file, unless it exists. A download that was interrupted goes on where it ended.
+
+    Args:
+        url: Its address.
+        file: Appears only once it is complete.
+        check: Raises `InputError` for a complete download that is wrong, which is then deleted.
+    """
+    if file.exists():
+        return
+    partial = file.with_name(f".{digest(url)[:8]}.partial.{file.name}")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_name(f".{file.name}.lock")):
+            if not file.exists():
+                _receive(url, partial, file.name)
+                if check:
+                    check(partial)
+                partial.replace(file)
+    except InputError as error:
+        partial.unlink(missing_ok=True)
+        cause = str(error).replace(str(partial), file.name).partition(";")[0]
+        raise InputError(f"{url} is not the expected file: {cause}") from error
+    except (OSError, HTTPException, ValueError) as error:
+        reason = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
+        is_absent = getattr(error, "code", None) == HTTPStatus.NOT_FOUND
+        fix = "check its name" if is_absent else "try again, which resumes it"
+        cause = str(getattr(reason, "strerror", None) or reason)
+        raise InputError(f"cannot download {url}: {cause}; {fix}, or save it as {file}") from error
+
+
+def _receive(url: str, partial: Path, name: str) -> None:
+    """Add the bytes that the partial file lacks, or replace it if the server cannot resume."""
+    start = partial.stat().st_size if partial.exists() else 0
+    headers = {"User-Agent": f"htl/{version('htl-torch')}"}
+    headers |= {"Range": f"bytes={start}-"} if start else {}
+    try:
+        reply = urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=60)
+    except HTTPError as error:
+        if not start or error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            raise
+        partial.unlink()
+        return _receive(url, partial, name)
+    with reply:
+        is_rest = reply.status == HTTPStatus.PARTIAL_CONTENT
+        if is_rest and not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            raise InputError("the server sent another part of it")
+        size, start = int(reply.headers.get("Content-Length", 0)), start if is_rest else 0
+        progress = monitor().progress(f"{name}, MiB", -(-size // _MIB) or None)
+        with partial.open("ab" if is_rest else "wb") as out, progress as advance:
+            while block := reply.read(_MIB):
+                out.write(block)
+                advance(1)
+            if size and out.tell() != start + size:
+                raise OSError(f"it ended after {out.tell():,} of {start + size:,} bytes")
 
 
 @dataclass(frozen=True)
@@ -61,31 +121,11 @@ class Archive:
             root.mkdir(parents=True, exist_ok=True)
             with FileLock(root / f".{self.folder}.lock"):
                 if not folder.is_dir():
-                    if not file.exists():
-                        self._download(file)
+                    fetch(self.url, file)
                     filled_folder(folder, lambda partial: self._unpack(file, partial))
         except OSError as error:
             raise InputError(f"cannot write to {root}: {error.strerror or error}") from error
         return folder
-
-    def _download(self, file: Path) -> None:
-        """Download the archive. The file appears only once it is complete."""
-        try:
-            with urllib.request.urlopen(self.url, timeout=60) as reply, atomic_write(file) as out:
-                size = int(reply.headers.get("Content-Length", 0))
-                with monitor().progress(f"{file.name}, MiB", -(-size // _MIB) or None) as advance:
-                    while block := reply.read(_MIB):
-                        out.write(block)
-                        advance(1)
-                if size and out.tell() != size:
-                    raise OSError(f"it ended after {out.tell():,} of {size:,} bytes")
-        except (OSError, HTTPException, ValueError) as error:
-            cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
-            cause, fix = (
-                getattr(cause, "strerror", None) or cause,
-                f"try again, or save it as {file}",
-            )
-            raise InputError(f"cannot download {self.url}: {cause}; {fix}") from error
 
     def _unpack(self, file: Path, destination: Path) -> Path:
         """Verify and extract the archive, and return its folder within the destination."""

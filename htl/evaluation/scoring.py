@@ -14,6 +14,7 @@ from htl.evaluation.holdout import hold_out
 from htl.evaluation.measures import Evaluation, Tally, accuracies, constant_share, summarise, tally
 from htl.evaluation.tasks import Task
 from htl.methods.base import Labelled, Method, RowPredictor, sharing_fits, unlabelled_rows, watcher
+from htl.methods.namesakes import refuse_estimator
 from htl.problem import Problem
 from htl.runtime.devices import memory_budget, spans
 from htl.runtime.distributed import from_each, own_part
@@ -60,6 +61,7 @@ def evaluate(
         >>> result.tasks, result.accuracies.shape
         ([('a', 'b'), ('a', 'c'), ('b', 'c')], torch.Size([3, 5]))
     """
+    refuse_estimator(method)
     protocol, device = protocol or Protocol(), problem.device
     check_has_labels(method, protocol)
     problem.check_labels("labels", labels, problem.target.shape[0])
@@ -177,6 +179,7 @@ def predict(method: Method[Any], problem: Problem, episodes: Episodes) -> Tensor
         >>> predict(Orig(), problem, episodes).shape
         torch.Size([1, 5, 40])
     """
+    refuse_estimator(method)
     return _answers(method, problem, episodes)[0]
 
 

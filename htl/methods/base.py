@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from htl.methods.namesakes import NotAnEstimator, guard_fit
 from htl.methods.ranking import Ranker
 from htl.problem import Problem, Selection
 from htl.runtime.devices import uniform
@@ -88,7 +89,7 @@ class RowPredictor(Predictor):
         """From (tasks, m, d) to (tasks, episodes, m, ways)."""
 
 
-class Method(ABC, Generic[State]):
+class Method(NotAnEstimator, ABC, Generic[State]):
     """A way to classify target instances: `prepare` once for some tasks, then `fit` their episodes.
 
     A task is a set of classes, and an episode is one draw of its labelled instances.
@@ -106,6 +107,10 @@ class Method(ABC, Generic[State]):
     """Whether its predictors have `Predictor.probabilities`, and its estimator `predict_proba`."""
     reads_embeddings: ClassVar[bool] = False
     """Whether it reads a text encoder's embeddings of the source or the bridge."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        guard_fit(cls, Labelled)
 
     @property
     def roles(self) -> frozenset[str]:

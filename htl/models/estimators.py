@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from htl.data.precomputed import class_indices, default_scaling, label_matches
 from htl.features.build import with_features
 from htl.features.featurizers import GivenFeatures
 from htl.methods import Encoder, Method
+from htl.methods.namesakes import not_a_method
 from htl.methods.plus.fusion import Views
 from htl.models.base import AuxiliaryDataEstimator
 from htl.models.columns import Columns
@@ -116,6 +117,11 @@ class Estimator(ClassifierMixin, AuxiliaryDataEstimator):  # type: ignore[misc]
         # As for MultinomialNB: the shares of two shifted features say little about a blob.
         tags.input_tags.positive_only = tags.classifier_tags.poor_score = self.needs_counts
         return tags
+
+    @property
+    def roles(self) -> NoReturn:
+        """Only a method has them, for a data set's ``read``."""
+        raise AttributeError(not_a_method(self.method_class))
 
     def _method(self) -> Method[Any]:
         settings = {each.name: self._setting(each.name) for each in fields(self.method_class)}

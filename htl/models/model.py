@@ -16,6 +16,7 @@ from htl.features.build import Extraction
 from htl.features.featurizers import BackboneFeaturizer, Featurizer, GivenFeatures, OfTexts
 from htl.methods import Labelled, Method, Predictor
 from htl.methods.base import unlabelled_rows
+from htl.methods.namesakes import refuse_estimator
 from htl.models import storage
 from htl.problem import Problem
 from htl.runtime.cache import Cache
@@ -232,6 +233,7 @@ def fit_model(
         >>> model.predict(np.array([[0.1, 0.9]]))
         ['dog']
     """
+    refuse_estimator(method)
     if method.needs_labels and records.training == 0:
         raise InputError(f"{type(method).__name__} needs labelled target instances")
     extraction = Extraction(records, images, text, text_encoder, device, cache)
