@@ -37,7 +37,7 @@ CASES: dict[str, Callable[[Settings], Case]] = {
     "tlrisk": classifiers.tlrisk,
     **{
         f"{stage.__name__}/{name}": partial(stage, name=name)
-        for stage in (recall.own_loss, recall.warp)
+        for stage in (recall.own_loss, recall.warp, recall.warp_stopped)
         for name in ("photos", "paper")
     },
     "pipeline": commands.pipeline,

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from htl.app.runs import UNCHANGED, Run, is_number, is_seed, short_names, varied_keys
 
-_PLACES = ("data.root", "data.target")
+_PLACES = ("data.root", "data.target", "data.captions")
 """The first of these that is set names a data set."""
 _PARTS = ("data.pair", "data.language", "data.domain", "data.target_domain")
 """The keys that choose a part of a benchmark."""
