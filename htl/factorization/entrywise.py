@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from htl.factorization.operators import cache_blocks, patch_budget
 from htl.factorization.patches import Patch, SampledZeros, StoredEntries, WholeRows
 from htl.factorization.quadratic import Quadratic
 from htl.factorization.relations import Relation
@@ -135,8 +136,8 @@ class EntrywiseLoss(RelationLoss):
                 targets = targets[tasks] if targets.dim() == 3 and len(targets) > 1 else targets
                 yield WholeRows(relation, self.of_rows, span, targets)
             return
-        for span, entries, as_zeros in self._stored_blocks:
-            yield StoredEntries(relation, span, entries, count, as_zeros)
+        for *both, entries, as_zeros in self._stored_blocks:
+            yield StoredEntries(relation, both[0], both[1], entries, count, as_zeros)
         if sample := self.sample:
             period, size = sample.columns.shape
             each, rest = divmod(height, period)
@@ -148,16 +149,16 @@ class EntrywiseLoss(RelationLoss):
                     yield SampledZeros(relation, self.of_rows, span, number, groups, *tiles)
 
     @cached_property
-    def _stored_blocks(self) -> list[tuple[slice, Sparse, Tensor | None]]:
-        """Spans of the variable's rows, their entries, and any weights of those in the sample."""
+    def _stored_blocks(self) -> list[tuple[slice, slice, Sparse, Tensor | None]]:
+        """The arguments of each `StoredEntries`."""
         assert isinstance(self.matrix, Sparse)
-        matrix, found = self.matrix if self.of_rows else self.matrix.mT, []
-        for span, block in matrix.row_blocks(patch_budget(self.other.device)):
+        found = []
+        for rows, columns, block in cache_blocks(self.matrix, transposed=not self.of_rows):
             weights = None
             if self.sample:
-                cells = block.rows + span.start, block.columns
+                cells = block.rows + rows.start, block.columns + columns.start
                 weights = self.sample.weights_at(*cells[:: 1 if self.of_rows else -1])
-            found.append((span, block, weights))
+            found.append((rows, columns, block, weights))
         return found
 
     @cached_property
@@ -239,11 +240,6 @@ class EntrywiseLoss(RelationLoss):
         return RelationLoss.minibatch(
             replace(self, sample=None) if self.sample else self, rows, seed
         )
-
-
-def patch_budget(device: torch.device) -> int:
-    """The most cells of a patch, over all its tasks. Autograd holds several numbers for each."""
-    return block_budget(device) // 4
 
 
 @dataclass

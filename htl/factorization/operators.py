@@ -11,6 +11,23 @@ from htl.sparse import Matrix, Sparse, as_matrix, dense, dense_rows, squared_nor
 from htl.sparse.gram import Gram, documents_of
 
 
+def patch_budget(device: torch.device) -> int:
+    """The most cells of a patch, over all its tasks. Autograd holds several numbers for each."""
+    return block_budget(device) // 4
+
+
+def cache_blocks(matrix: Sparse, transposed: bool) -> Iterator[tuple[slice, slice, Sparse]]:
+    """Cut a matrix or its transpose along the longer side: each block with its rows and columns.
+
+    The factors' rows that a block reads then stay in a CPU's cache.
+    """
+    is_wide = matrix.shape[1] > matrix.shape[0]
+    tall = matrix.mT if is_wide else matrix
+    for span, block in tall.row_blocks(patch_budget(matrix.device)):
+        across = slice(0, tall.shape[1])
+        yield (span, across, block) if transposed == is_wide else (across, span, block.mT)
+
+
 class MatrixBuffer(nn.Module):
     """A dense or sparse matrix as buffers, which follow ``.to()`` and stay out of checkpoints."""
 
@@ -74,7 +91,13 @@ class Operator(nn.Module, ABC):
 
     def transposed_times(self, factor: Tensor) -> Tensor:
         """``M.mT @ factor``, from (tasks, rows, rank) to (tasks, columns, rank)."""
-        return self.entries.mT @ factor
+        matrix = self.entries
+        if not isinstance(matrix, Sparse) or len(matrix.shape) > 2:
+            return matrix.mT @ factor
+        total = factor.new_zeros(*factor.shape[:-2], self.shape[2], factor.shape[-1])
+        for rows, columns, block in cache_blocks(matrix, transposed=True):
+            total[..., rows, :] += block @ factor[..., columns, :]
+        return total
 
     def gram_times(self, factor: Tensor) -> Tensor:
         """``M.mT @ M @ factor``, for a factor (tasks, columns, rank)."""

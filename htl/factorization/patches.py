@@ -69,14 +69,16 @@ class WholeRows(Patch):
 
 @dataclass
 class StoredEntries(Patch):
-    """The stored entries of a span of the variable's rows, less what they count for as zeros.
+    """The stored entries of a block of the matrix, less what they count for as zeros.
 
     Args:
-        entries: Those rows of the matrix, or of its transpose.
+        span, other_span: The block's rows of the variable, and those of the other factor.
+        entries: The block, with a row for each of the former.
         as_zeros: Each entry's weight in a sample of the zeros. Without a sample, it is 1.
     """
 
     span: slice
+    other_span: slice
     entries: Sparse
     tasks: int
     as_zeros: Tensor | None
@@ -86,7 +88,8 @@ class StoredEntries(Patch):
         return self.entries.repeated(self.tasks)
 
     def predictions(self, x: Tensor, other: Tensor) -> Tensor:
-        return self._stack.products_at_entries(x[:, self.span], other).view(self.tasks, -1)
+        factors = x[:, self.span], other[:, self.other_span]
+        return self._stack.products_at_entries(*factors).view(self.tasks, -1)
 
     def losses(self, predictions: Tensor, order: int) -> list[Tensor]:
         relation, zeros = self.relation, self.relation.zeros
@@ -103,7 +106,7 @@ class StoredEntries(Patch):
         return [own.sub(each, alpha=zeros) for own, each in zip(found, counted, strict=True)]
 
     def add_product(self, total: Tensor, values: Tensor, other: Tensor) -> None:
-        total[:, self.span].add_(self._stack.with_values(values.flatten()) @ other)
+        total[:, self.span].add_(self._stack.with_values(values.flatten()) @ other[:, self.other_span])
 
 
 @dataclass

@@ -85,7 +85,7 @@ def sampler_of(matrix: Sparse) -> Sampler:
     (height, width), entries = matrix.shape, len(matrix.values)
     groups = height // GROUP_ROWS
     # Half of the sample is spread evenly over the columns, and half as the entries are.
-    shares = (1 / width + matrix.mT.offsets.diff().double() / max(1, entries)) / 2
+    shares = (1 / width + matrix.columns.bincount(minlength=width).double() / max(1, entries)) / 2
     per_row = max(CELLS_PER_ENTRY * entries / height, CELLS_PER_ROW)
     counts = (groups * per_row * shares).ceil().long().clamp(1, groups)
     return Sampler(groups, counts, int(counts.sum()))

@@ -52,7 +52,7 @@ class Sparse:
         height = math.prod(shape[:-1])
         order = torch.argsort(rows.to(_narrowest(height)), stable=True)
         counts = torch.bincount(rows, minlength=height)
-        return cls(row_offsets(counts), columns[order], values[order], shape)
+        return cls(row_offsets(counts), columns.take(order), values.take(order), shape)
 
     @classmethod
     def from_tensor(cls, matrix: Tensor) -> Sparse:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from htl.factorization.blocks import GeneralBlock
-from htl.factorization.entrywise import patch_budget
+from htl.factorization.operators import patch_budget
 from htl.factorization.solvers.cg import parabolas_vertex
 from htl.factorization.terms import Expansion
 from htl.runtime.devices import spans
