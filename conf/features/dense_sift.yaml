@@ -10,4 +10,5 @@ panorama_side: 0.5  # the shorter side of a picture too thin for a descriptor, a
 sample: 100000  # descriptors that the codebook is fitted on
 iterations: 8   # of k-means
 seed: 0
+rounded: true   # compare descriptors and words in 8 bits
 scaling: sqrt   # for the SVM-based methods: sqrt, unit or none

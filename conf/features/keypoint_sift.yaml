@@ -10,4 +10,5 @@ panorama_side: 0.5  # the shorter side of a picture too thin for a descriptor, a
 sample: 100000
 iterations: 8
 seed: 0
+rounded: true   # compare descriptors and words in 8 bits
 scaling: sqrt

@@ -74,7 +74,7 @@ def inertia(points: torch.Tensor, centres: Any) -> float:
 
 
 def our_codebook(points: torch.Tensor) -> torch.Tensor:
-    return kmeans(points, SIFT.words, SIFT.iterations, SIFT.seed)
+    return kmeans(points, SIFT.words, SIFT.iterations, SIFT.seed, SIFT.rounded)
 
 
 def faiss_iterations(settings: Settings, points: torch.Tensor, ours: Any, kind: str) -> int | None:
@@ -130,7 +130,7 @@ def image_rate(settings: Settings) -> float:
     centres = torch.rand(SIFT.words, 128, device=settings.device)
 
     def count(places: list[int], *both: torch.Tensor) -> torch.Tensor:
-        return count_words(centres, *both)
+        return count_words(centres, *both, SIFT.rounded)
 
     ours = Side(lambda: list(describe(SIFT.descriptor, images, settings.device, count)))
     return len(images) / compare(ours, lambda _: {}, settings)[0].summary()["median"]

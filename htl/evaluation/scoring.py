@@ -226,12 +226,17 @@ def _classify(
                 if not scores.sum().isfinite():
                     cause = f"{type(method).__name__} gave scores that are not finite"
                     raise InputError(f"{cause}; check its settings and the scale of the features")
-                predictions[:, repeat_slice, row_slice] = scores.argmax(-1)
+                predictions[:, repeat_slice, row_slice] = _first_highest(scores)
                 if (by_class := predictor.probabilities(scores)) is not None:
                     if probabilities is None:
                         probabilities = by_class.new_empty(predictions.shape)
                     probabilities[:, repeat_slice, row_slice] = by_class.amax(-1)
     return predictions, probabilities
+
+
+def _first_highest(scores: Tensor) -> Tensor:
+    """``argmax(-1)``, which for two classes takes a third of the SVM's time."""
+    return scores[..., 1] > scores[..., 0] if scores.shape[-1] == 2 else scores.argmax(-1)
 
 
 def _with_progress(repeat_slices: list[slice]) -> Iterator[slice]:

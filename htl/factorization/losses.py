@@ -22,6 +22,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from htl.factorization.softplus import softplus
 from htl.runtime.errors import InputError, check_choice, check_number
 
 Link = Literal["log", "identity"]
@@ -135,7 +136,7 @@ class Logistic(nn.Module):
     """
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
-        return F.softplus(prediction) - target * prediction
+        return softplus(prediction) - target * prediction
 
     def check_targets(self, values: Tensor) -> None:
         least, most = float(values.min()), float(values.max())

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from htl.factorization.losses import CountLoss
 from htl.factorization.rowsampling.sample import RowSample
+from htl.factorization.softplus import softplus
 from htl.runtime.errors import check_integer, check_number
 
 
@@ -120,7 +121,7 @@ class BPR(SampledLoss):
     popularity_power = 0.5  # common tags are the likeliest to outrank an entry
 
     def of_leads(self, leads: Tensor, weights: Tensor, width: int) -> Tensor:
-        return -(F.logsigmoid(leads) * weights).sum(1) / self.negatives
+        return (softplus(-leads) * weights).sum(1) / self.negatives
 
 
 class WARP(SampledLoss):
@@ -140,4 +141,4 @@ class WARP(SampledLoss):
         hinges = F.relu(1 - leads) * weights
         first = (hinges > 0).byte().argmax(1, keepdim=True)
         ranks = (width - 1) // (first + 1)
-        return (ranks.to(leads.dtype).log1p() * hinges.gather(1, first))[:, 0]
+        return ((1 + ranks).to(leads.dtype).log() * hinges.gather(1, first))[:, 0]

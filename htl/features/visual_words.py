@@ -33,9 +33,9 @@ _MIN_IMAGES = 400
 """The codebook's sample is spread over at least this many images, if there are so many."""
 
 
-def count_words(codebook: Tensor, descriptors: Tensor, valid: Tensor) -> Tensor:
+def count_words(codebook: Tensor, descriptors: Tensor, valid: Tensor, rounded: bool) -> Tensor:
     """Histograms (B, words) of the descriptors (B, n, 128) that the mask (B, n) marks as valid."""
-    words = nearest(descriptors.flatten(0, 1), codebook)[0].view_as(valid)
+    words = nearest(descriptors.flatten(0, 1), codebook, rounded)[0].view_as(valid)
     counts = codebook.new_zeros(len(valid), len(codebook))
     return counts.scatter_add_(1, words, valid.to(counts.dtype))
 
@@ -55,6 +55,8 @@ class VisualWords:
         seed: For the sample and for k-means. It is separate from the run's seed, so that a sweep
             over that extracts features only once.
         scaling: How the histograms are scaled for a classifier; see `Problem`.
+        rounded: Whether descriptors and words are compared in 8 bits. A descriptor of your own
+            needs False, unless its values are from 0 to 1.
 
     Example:
         >>> from pathlib import Path
@@ -78,6 +80,7 @@ class VisualWords:
     iterations: int = 8
     seed: int = 0
     scaling: Scaling = "sqrt"
+    rounded: bool = True
 
     fits_on_images: ClassVar[bool] = True
     """Whether `extract` fits anything on the images ``fitted_on``."""
@@ -92,6 +95,7 @@ class VisualWords:
         check_integer("iterations", self.iterations, 1)
         check_seed(self.seed)
         check_choice("scaling", self.scaling, get_args(Scaling))
+        check_choice("rounded", self.rounded, (True, False))
 
     def extract(
         self, groups: Sequence[PhotoList], fitted_on: PhotoList, cache: Cache, device: torch.device
@@ -146,12 +150,13 @@ class VisualWords:
         if len(sample) < self.words:
             cause = f"the images give {len(sample)} descriptors that are not flat"
             raise InputError(f"{cause}, too few for features.words={self.words}; lower that")
-        return kmeans(sample, self.words, self.iterations, self.seed)
+        return kmeans(sample, self.words, self.iterations, self.seed, self.rounded)
 
     def histograms(self, photos: PhotoList, codebook: Tensor) -> Tensor:
         """(images, words): how many of each image's descriptors are nearest to each visual word."""
         counts = codebook.new_empty(len(photos), len(codebook))
-        self._fill(counts, photos, "Histograms", lambda _, *batch: count_words(codebook, *batch))
+        count = partial(count_words, codebook, rounded=self.rounded)
+        self._fill(counts, photos, "Histograms", lambda _, *batch: count(*batch))
         return counts
 
     def _fill(self, out: Tensor, photos: PhotoList, title: str, reduce: Reducer[Tensor]) -> None:

@@ -49,6 +49,14 @@ def argmax(scores: Tensor) -> Tensor:
     return scores.argmax(-1) if scores.is_cuda else torch.from_numpy(scores.numpy().argmax(-1))
 
 
+def has_byte_products(like: Tensor) -> bool:
+    """Whether ``torch._int_mm`` is fast on this tensor's device, as it is with AVX-512's VNNI."""
+    import torch
+
+    is_on = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return not like.is_cuda and bool(is_on) and torch.cpu._is_vnni_supported()
+
+
 def root_of_ratio_(values: Tensor, totals: Tensor) -> Tensor:
     """``sqrt(values / totals)`` in place, by rsqrt. Saves 6% of a run on images of 320 pixels."""
     import torch

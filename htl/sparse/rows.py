@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from htl.runtime.devices import block_budget, spans
 from htl.sparse.operations import Matrix, take
 
 
@@ -59,7 +60,22 @@ class Rows:
 
     def __matmul__(self, weights: Tensor) -> Tensor:
         """The product (tasks, m, k) with weights (tasks or 1, d, k)."""
-        return self.taken() @ weights
+        if self.index is None or len(self.index) == 1 or not isinstance(self.matrix, Tensor):
+            return self.taken() @ weights
+        # A few tasks at a time, so that their gathered rows stay in a CPU's cache.
+        (tasks, height), width = self.index.shape, self.matrix.shape[1]
+        result, index = weights.new_empty(tasks, weights.shape[-1], height), self.index.clamp_min(0)
+        weights = weights.expand(tasks, -1, -1)
+        for span in spans(tasks, height * width, block_budget(weights.device)):
+            result[span] = weights[span].mT @ F.embedding(index[span], self.matrix).mT
+        return result.mul_(self.index[:, None] >= 0).mT
+
+    def transposed_times(self, values: Tensor) -> Tensor:
+        """``self.taken().mT @ values``, from (tasks, m, k) to (tasks, d, k)."""
+        if self.index is None or len(self.index) == 1:
+            return self.taken().mT @ values
+        every = torch.arange(self.height, device=values.device).expand_as(values.mT)
+        return self.weighted_sums(every, values.mT).mT
 
     def weighted_sums(self, indices: Tensor, weights: Tensor) -> Tensor:
         """k sums (tasks, k, d) of n rows each, from their indices and weights (tasks, k, n)."""

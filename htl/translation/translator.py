@@ -6,6 +6,7 @@ from torch import Tensor
 from htl.problem import Bridge, holds_source_instances, holds_target_instances
 from htl.runtime.devices import uniform
 from htl.sparse import Matrix, Sparse, as_sparse, distributions, reciprocal, row_sums, take
+from htl.sparse.rows import Rows
 
 
 class Translator:
@@ -35,12 +36,12 @@ class Translator:
             target = distributions(target)
         if holds_source_instances(bridge.kind):
             source = distributions(source)
-        self._target = take(target, rows)
+        self._target = Rows(target, rows)
         if rows_per_word is None:
             self._source = take(source, rows)
         else:
             self._source = _draw_per_word(as_sparse(source), rows, rows_per_word, seed)
-        self._marginal = (self._source.mT @ row_sums(self._target)[..., None]).mT  # p(y_s)
+        self._marginal = (self._source.mT @ self._target.each(row_sums)[..., None]).mT  # p(y_s)
 
     @property
     def translatable(self) -> Tensor:
@@ -49,7 +50,8 @@ class Translator:
 
     def __call__(self, words: Tensor) -> Tensor:
         """The sum over y_s of p(y_t | y_s) words[y_s]: from (tasks, n, h) to (tasks, n, d)."""
-        return (self._target.mT @ (self._source @ (words * reciprocal(self._marginal)).mT)).mT
+        by_row = self._source @ (words * reciprocal(self._marginal)).mT
+        return self._target.transposed_times(by_row).mT
 
 
 def _draw_per_word(source: Sparse, rows: Tensor, count: int, seed: int) -> Matrix:

@@ -11,5 +11,5 @@ def _backbone(fields: dict[str, Any]) -> dict[str, Any]:
 
 FROM_FORMAT_1: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "backbone": _backbone,
-    "visual_words": lambda fields: fields | {"panorama_side": 0.0},
+    "visual_words": lambda fields: fields | {"panorama_side": 0.0, "rounded": False},
 }
