@@ -42,13 +42,23 @@ def _having(runs: Sequence[Run], result: str) -> list[Run]:
     return [run for run in runs if run.ok and run.value(result) is not None]
 
 
-def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
-    """For each varied number but the seeds, the runs with this result as curves along it."""
-    labels, shown, by_axis = Labels(runs), _having(runs, result), {}
+def curve_settings(labels: Labels, runs: Sequence[Run]) -> list[str]:
+    """The varied settings that set the curves of these runs apart."""
     # No two trials of a study need have a setting in common, so each would be a curve of its own.
-    keys = lasting_settings(labels) if all(run.is_trial for run in shown) else labels.settings
+    return lasting_settings(labels) if all(run.is_trial for run in runs) else labels.settings
+
+
+def sweep_curves(runs: Sequence[Run], result: str) -> dict[str, Curves]:
+    """For each varied number but the seeds, the runs with this result as curves along it.
+
+    A number counts as varied only if those of the runs that read it have several values.
+    """
+    labels, shown, by_axis = Labels(runs), _having(runs, result), {}
     for axis in labels.settings:
-        other_keys = [key for key in keys if key != axis]
+        values = (run.settings.get(axis) for run in shown if run.depends_on(axis))
+        if len({value if is_number(value) else None for value in values}) < 2:
+            continue
+        other_keys = [key for key in curve_settings(labels, shown) if key != axis]
         curves: Curves = {}
         for run in shown:
             if is_number(value := run.settings.get(axis)):

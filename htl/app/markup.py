@@ -91,7 +91,8 @@ def latex_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str
     top, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [header, *rows])
     # Words are set flush left, and numbers flush right.
     has_words = (
-        any(re.match(r"[^\d+-]", cell) for cell in cells) for cells in zip(*rows, strict=True)
+        any(re.match(r"(?!failed$)[^\d+-]", cell) for cell in cells)
+        for cells in zip(*rows, strict=True)
     )
     columns = "".join("l" if is_text else "r" for is_text in has_words) or "l" * len(header)
     start = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}"]

@@ -65,7 +65,7 @@ def test_the_best_and_worst_tasks_with_labels_that_look_like_markup(htl, command
             float(row["accuracy"]) - float(row["orig_accuracy"])
         )
     ranked = sorted((100 * sum(gain) / len(gain) for gain in gains.values()), reverse=True)
-    cells = re.findall(r" vs .* \| ([\d.]+) ± [\d.]+ \| ([\d.]+) ± ", markdown)
+    cells = re.findall(r" vs .* \| ([\d.]+)[ (\d.)]* \| ([\d.]+)[ (\d.)]* \|", markdown)
     shown = [float(second) - float(first) for first, second in cells]
     assert shown == pytest.approx(ranked[:4] + ranked[-3:], abs=0.11)
     assert "<i>" not in markdown
@@ -90,7 +90,7 @@ def test_a_tuning_sweep_is_ranked_by_validation_accuracy(htl, command):
     assert [row["method.rank"] for row in summary() if row["best"] == "True"] == ["2", "2"]
     trials = re.findall(r"\| pca \| (\d) \| 2 \| ([\d.]+) \| (\w*) \|", markdown)
     assert trials == [("2", "85.0", "best"), ("1", "77.5", ""), ("8", "50.0", "")]
-    assert re.findall(r"\| pca \| (\d) \| \d \| [\d.]+ ±", markdown) == ["2"]
+    assert re.findall(r"\| pca \| (\d) \| \d \| [\d.]+ \(", markdown) == ["2"]
     figures = sorted(file.stem for file in Path("sweep").glob("*_vs_*.png"))
     assert figures == ["validation_accuracy_vs_method.rank"]
     assert list(curve("sweep/curves/pca", "validation_accuracy_vs/method.rank")) == [1, 2, 8]

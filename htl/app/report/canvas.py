@@ -2,11 +2,12 @@
 
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from htl.app.curves import is_geometric
@@ -29,6 +30,7 @@ _TICK_GAP = 4
 """The least space between two labels of an x axis, in points."""
 _MOST_TICKS = 12
 """With more swept values, the ticks of a logarithmic axis are powers of ten."""
+PANELS_IN_A_ROW = 3
 
 
 def canvas(xlabel: str, ylabel: str, height: float = 2.3) -> tuple[Figure, Axes]:
@@ -53,7 +55,26 @@ def legend(axes: Axes, columns: int = 2) -> None:
 def swept_canvas(key: str, ylabel: str, swept: Iterable[float]) -> tuple[Figure, Axes]:
     """An empty figure whose x axis has a scale and ticks that suit the swept key's values."""
     figure, axes = canvas(_AXIS_NAMES.get(key, key), ylabel)
-    if is_geometric(values := sorted(set(swept))):
+    _scale(axes, swept)
+    return figure, axes
+
+
+def swept_panels(key: str, ylabel: str, swept: Sequence[Iterable[float]]) -> Figure:
+    """An empty figure with a panel for each set of the swept key's values."""
+    columns = min(len(swept), PANELS_IN_A_ROW)
+    rows = math.ceil(len(swept) / columns)
+    figure = Figure(figsize=(max(3.2, 2.3 * columns), 2.2 * rows), layout="constrained")
+    for number, values in enumerate(swept):
+        names = _AXIS_NAMES.get(key, key), "" if number % columns else ylabel
+        _scale(panel(figure, *names, rows, columns, number + 1), values)
+    return figure
+
+
+def _scale(axes: Axes, swept: Iterable[float]) -> None:
+    """Give the x axis a scale and ticks that suit the swept values."""
+    if len(values := sorted(set(swept))) == 1:
+        axes.set_xticks(values, [abridged(values[0])])
+    elif is_geometric(values):
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
         if len(values) > _MOST_TICKS or any(float(abridged(value)) != value for value in values):
@@ -62,7 +83,6 @@ def swept_canvas(key: str, ylabel: str, swept: Iterable[float]) -> tuple[Figure,
         axes.set_xticks(values, list(map(_tick_label, values)))
     elif all(value == int(value) for value in values):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure, axes
 
 
 def _tick_label(value: float) -> str:
@@ -86,7 +106,10 @@ def space_out_ticks(figure: Figure) -> None:
 
 
 def add_footnote(figure: Figure, text: str) -> None:
-    """Write small print under the label of the last panel's x axis."""
-    axes, place = figure.axes[-1], {"xy": (0.5, 0), "xytext": (0, -4), "ha": "center", "va": "top"}
+    """Write small print under the figure."""
+    place = {"xy": (0.5, 0), "xytext": (0, -4), "ha": "center", "va": "top"}
     style: dict[str, Any] = {"textcoords": "offset points", "fontsize": 6, "color": "0.3", **place}
-    axes.annotate(textwrap.fill(text, 70), xycoords=axes.xaxis.label, **style)
+    lines, axes = textwrap.fill(text, int(21 * figure.get_figwidth())), figure.axes[-1]
+    # Panels are laid out to fill the figure. A single plot's label may reach below it.
+    above = figure.transFigure if figure.get_layout_engine() else axes.xaxis.label
+    figure.add_artist(Annotation(lines, xycoords=above, annotation_clip=False, **style))

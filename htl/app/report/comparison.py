@@ -1,7 +1,9 @@
 """Each of a sweep's runs against its baseline, on the same episodes or queries."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +20,9 @@ from htl.statistics import Estimate, estimate, estimate_over_queries
 Array = NDArray[np.float64]
 Pool = Sequence[Run]
 """Runs that differ only in their seeds, and so give one mean and one interval."""
+NO_SPREAD = 1e-9
+"""A spread below this is rounding among values that are all alike."""
+Key = TypeVar("Key")
 
 
 class Comparison:
@@ -87,6 +92,10 @@ class Comparison:
         """A pool's name in a legend or a header."""
         return self.labels.label(runs[0], self.settings)
 
+    def variant(self, run: Run, keys: Iterable[str]) -> str:
+        """The run's method and its values of the keys, without its data set."""
+        return ", ".join([run.method, *self.labels.words(run, keys)])
+
     def episodes(self, run: Run, prefix: str = "") -> Array:
         """The metric's column of the run's ``episodes.csv``, (tasks, repeats). It is read once."""
         if (run, column := prefix + result_name(self.metric)) not in self._episodes:
@@ -150,6 +159,11 @@ class Comparison:
         episodes = {r: each for r in runs if (each := self.episode_differences(r)) is not None}
         return _over_episodes(episodes) if len(episodes) == len(runs) else None
 
+    def differences(self, pools: Mapping[Key, Pool]) -> dict[Key, tuple[float, float | None]]:
+        """The `difference` and its margin in points, for those of the pools that have one."""
+        gains = {key: gain for key, runs in pools.items() if (gain := self.difference(runs))}
+        return {k: (self.in_points(g.mean), g.margin and 100 * g.margin) for k, g in gains.items()}
+
     def shown_name(self, result: str) -> str:
         """The name of what `in_percent` makes of a `Run.value`."""
         return "validation_error" if (result, self.metric) == (VALIDATION, "error") else result
@@ -177,6 +191,12 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Ru
     return list(groups.values())
 
 
+def varies_on_a_data_set(key: str, runs: Iterable[Run], labels: Labels) -> bool:
+    """Whether the runs that read the key give it several values on one data set."""
+    readers = grouped((run for run in runs if run.depends_on(key)), labels.data_set)
+    return any(len({run.setting_text(key) for run in same}) > 1 for same in readers)
+
+
 def mean_value(runs: Pool, result: str) -> float:
     """The mean of a `Run.value` that all the runs have."""
     return fmean(run.value(result) or 0 for run in runs)
@@ -191,13 +211,18 @@ def _over_episodes(values: dict[Run, Array]) -> Estimate:
     draws = grouped(values, lambda run: (run.setting_text("seed"), values[run].shape))
     episodes = np.hstack([np.mean([values[run] for run in same], 0) for same in draws])
     codebooks = _codebook_means({run: float(each.mean()) for run, each in values.items()})
-    return estimate(episodes, draws[0][0].results["tasks"], codebooks)
+    return _measured(estimate(episodes, draws[0][0].results["tasks"], codebooks))
 
 
 def _over_queries(values: dict[Run, dict[int, float]]) -> Estimate:
     """One interval for the queries of each run of a pool."""
     codebooks = _codebook_means({run: fmean(each.values()) for run, each in values.items()})
-    return estimate_over_queries(list(values.values()), codebooks)
+    return _measured(estimate_over_queries(list(values.values()), codebooks))
+
+
+def _measured(found: Estimate) -> Estimate:
+    """The estimate, without an interval if its samples are all alike: that shows no certainty."""
+    return found if (found.margin or 0) > NO_SPREAD else replace(found, margin=None)
 
 
 def _codebook_means(means: dict[Run, float]) -> list[float]:

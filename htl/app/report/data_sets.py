@@ -1,11 +1,12 @@
 """The report's table of methods by data sets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from htl.app.curves import is_condition
 from htl.app.metrics import POPULARITY
 from htl.app.origins import DATA
-from htl.app.report.comparison import Comparison, Pool, grouped
+from htl.app.report.comparison import Comparison, Pool, grouped, varies_on_a_data_set
+from htl.app.report.notes import in_prose
 from htl.app.report.sections import Section, capitalised, decimals, describe_intervals, section
 from htl.app.results import csv_text, escape_formula
 from htl.app.runs import Run, is_under
@@ -34,20 +35,36 @@ class ByDataSet:
         keys = comparison.settings
         if comparison.trials:
             keys = [key for key in keys if is_condition(key) or key == comparison.baseline.key]
-        varied = [key for key in keys if any(self._varies(key, runs) for runs in self._data_sets)]
+        varied = [key for key in keys if varies_on_a_data_set(key, runs, self._labels)]
         self._column_keys = list(filter(self._makes_columns, varied))
         self._row_keys = [key for key in varied if key not in self._column_keys]
         self._fixed_keys = [key for key in keys if key not in varied]
         self._headings = list(dict.fromkeys(self._heading(r) for s in self._data_sets for r in s))
         self.cells: dict[str, dict[str, Estimate]] = {}
+        self._failed: set[tuple[str, str]] = set()
         if self.is_wanted:
             self._add_built_in_baseline()
             for pool in comparison.pools:
-                label = ", ".join([pool[0].method, *self._labels.words(pool[0], self._row_keys)])
+                label = comparison.variant(pool[0], self._row_keys)
                 self.cells.setdefault(label, {})[self._heading(pool[0])] = comparison.level(pool)
+            for run in comparison.runs:
+                if not run.ok:
+                    self._add_failure(run, runs)
 
-    def _varies(self, key: str, runs: Sequence[Run]) -> bool:
-        return len({run.setting_text(key) for run in runs if run.depends_on(key)}) > 1
+    def _add_failure(self, run: Run, finished: Sequence[Run]) -> None:
+        """Mark a failed run's cell. It may not know what it ignores, so finished runs decide."""
+
+        def like(others: Iterable[Run], keys: Sequence[str]) -> Run:
+            settings = {key: run.setting_text(key) for key in keys}.items()
+            return next((r for r in others if r.effective_settings(keys).items() <= settings), run)
+
+        data_set, keys = self._labels.data_set, self._row_keys
+        row = like((r for r in finished if r.method == run.method), keys)
+        column = like((r for r in finished if data_set(r) == data_set(run)), self._column_keys)
+        label, heading = self._comparison.variant(row, keys), self._heading(column)
+        if heading not in self.cells.setdefault(label, {}):
+            self._failed.add((label, heading))
+            self._headings += [] if heading in self._headings else [heading]
 
     def _makes_columns(self, key: str) -> bool:
         is_shared = all(len({r.depends_on(key) for r in runs}) == 1 for runs in self._data_sets)
@@ -65,18 +82,22 @@ class ByDataSet:
             if all(run.built_in_baseline(comparison.metric) is not None for run in pool):
                 measured.setdefault(self._heading(pool[0]), []).append(pool)
         for heading, pools in measured.items():
-            first, *others = (comparison.level(pool, is_built_in=True) for pool in pools)
+            seeds = [{run.setting_text("seed") for run in pool} for pool in pools]
+            most = max(seeds, key=len)  # other seeds draw other labels, and need not agree
+            alike = (pool for pool, own in zip(pools, seeds, strict=True) if own == most)
+            first, *others = (comparison.level(pool, is_built_in=True) for pool in alike)
             if all(abs(other.mean - first.mean) < 1e-6 for other in others):
                 self.cells.setdefault(name, {})[heading] = first
 
     def _fixed_settings(self) -> list[str]:
-        """A sentence for each data set that has settings of its own."""
-        sentences = []
+        """A sentence for the data sets that have settings of their own."""
+        labels, data_sets = self._labels, dict[str, list[str]]()
         for runs in self._data_sets:
-            words = (word for run in runs for word in self._labels.words(run, self._fixed_keys))
-            if settings := ", ".join(dict.fromkeys(words)):
-                sentences.append(f"On {self._labels.data_set(runs[0])}: {settings}.")
-        return sentences
+            shown = ((run, k) for k in self._fixed_keys for run in runs if labels.words(run, [k]))
+            words = dict.fromkeys(f"{key}={labels.value(run, key)}" for run, key in shown)
+            if settings := ", ".join(words):
+                data_sets.setdefault(settings, []).append(labels.data_set(runs[0]))
+        return [f"Settings on {in_prose(names)}: {own}." for own, names in data_sets.items()]
 
     def sections(self) -> list[Section]:
         """The table for Markdown and LaTeX, in as many parts as its width needs."""
@@ -84,20 +105,22 @@ class ByDataSet:
         estimates = [each for row in self.cells.values() for each in row.values()]
         digits = decimals(estimates)
 
-        def text(cell: Estimate | None) -> str:
-            if cell is None:
-                return ""
+        def text(label: str, heading: str) -> str:
+            if (cell := self.cells[label].get(heading)) is None:
+                return "failed" if (label, heading) in self._failed else ""
             mean = f"{comparison.in_percent(cell.mean):.{digits}f}"
             return mean if cell.margin is None else f"{mean} ± {100 * cell.margin:.{digits}f}"
 
         title = f"{capitalised(comparison.in_words())} in percent, by method and data set"
         if any(each.margin is not None for each in estimates):
             title += ", ± half the width of its 95% interval"
+            if any(each.margin is None for each in estimates):
+                title += " where there is any spread"
         notes = [*self._fixed_settings(), *describe_intervals(comparison.pools, estimates)]
         parts = []
         for start in range(0, len(self._headings), _MOST_COLUMNS):
             headings = self._headings[start : start + _MOST_COLUMNS]
-            columns = {h: [text(row.get(h)) for row in self.cells.values()] for h in headings}
+            columns = {h: [text(label, h) for label in self.cells] for h in headings}
             caption = f"{title}, continued." if start else " ".join([f"{title}.", *notes])
             parts.append(section(caption, {"method": list(self.cells)} | columns))
         return parts

@@ -6,7 +6,7 @@ from statistics import fmean, median
 import numpy as np
 
 from htl.app.metrics import POPULARITY, VALIDATION
-from htl.app.report.comparison import Array, Comparison, Pool, grouped, mean_value
+from htl.app.report.comparison import NO_SPREAD, Array, Comparison, Pool, grouped, mean_value
 from htl.app.results import task_name
 from htl.app.runs import CODEBOOK_SEED
 from htl.statistics import COVERAGE, Estimate
@@ -53,9 +53,17 @@ def describe_intervals(pools: Sequence[Pool], estimates: Iterable[Estimate | Non
 
 
 def _mean_and_std(values: Array) -> str:
-    """The mean, with the standard deviation if there are several values."""
-    spread = f" \N{PLUS-MINUS SIGN} {values.std():.1f}" if values.size > 1 else ""
+    """The mean, with the standard deviation in parentheses unless the values are all alike."""
+    spread = f" ({values.std():.1f})" if values.std() > NO_SPREAD else ""
     return f"{values.mean():.1f}{spread}"
+
+
+def _describe_std(cells: Iterable[str], samples: str) -> str:
+    """The words of a caption for cells of `_mean_and_std`."""
+    if not any(has_std := [cell.endswith(")") for cell in cells]):
+        return ""
+    where = "" if all(has_std) else " where they differ"
+    return f", with its standard deviation over {samples} in parentheses{where}"
 
 
 def _settings(comparison: Comparison, pools: Sequence[Pool]) -> dict[str, list[str]]:
@@ -101,14 +109,25 @@ def by_run(comparison: Comparison) -> Section:
         if any(runs[0].unlabelled_instances for runs in pools):
             columns["unlabelled instances"] = [f"{p[0].unlabelled_instances:,}" for p in pools]
         columns[name] = [_mean_and_std(_percents(comparison, runs)) for runs in pools]
-        caption += ", as the mean and standard deviation over episodes"
+        caption += _describe_std(columns[name], "episodes")
     if any(gains):
         units = "queries" if comparison.is_ranking else "episodes"
         caption += f", and its difference from {baseline} on the same {units}"
         changes, intervals = zip(*(_change(comparison, g, digits) for g in gains), strict=True)
         columns[f"vs {baseline}"] = list(changes)
         columns |= {"95% interval": list(intervals)} if any(intervals) else {}
-    return section(" ".join([f"{caption}.", *describe_intervals(pools, gains)]), columns)
+    sentences = [f"{caption}.", *describe_intervals(pools, gains)]
+    if any(gain.margin is None for gain in gains if gain) and "95% interval" in columns:
+        sentences.append("A difference without any spread has no interval.")
+    if not comparison.is_ranking and any(errors := [*map(_calibration_error, pools)]):
+        columns["calibration error"] = errors
+        sentences.append("The calibration error, from 0 to 1, is for methods with probabilities.")
+    return section(" ".join(sentences), columns)
+
+
+def _calibration_error(runs: Pool) -> str:
+    has_it = all(run.value("calibration_error") is not None for run in runs)
+    return f"{mean_value(runs, 'calibration_error'):.3f}" if has_it else ""
 
 
 def _change(comparison: Comparison, gain: Estimate | None, digits: int) -> tuple[str, str]:
@@ -130,20 +149,21 @@ def by_task(comparison: Comparison) -> list[Section]:
     if len(tasks) == 1 and (len(tasks[0]) > _MOST_NAMED or comparison.labels.has_data_sets):
         return []
     shown = list(range(len(tasks)))
-    caption = f"{capitalised(comparison.in_words())} in percent by task, with its standard "
-    caption += "deviation over repeats."
+    choice = ""
     if len(tasks) > _MOST_TASKS:
         if comparison.difference(last) is None:
             return []
         gains = [each for each in map(comparison.episode_differences, last) if each is not None]
         order = np.argsort(-np.hstack(gains).mean(1), kind="stable").tolist()
         shown = order[:_BEST] + order[-_WORST:]
-        caption += (
+        choice = (
             f" These are the {_BEST} tasks where {comparison.label(last)} gains most over "
             f"{comparison.baseline.name}, and the {_WORST} where it gains least, of {len(tasks)}."
         )
     percents = [_percents(comparison, runs) for runs in pools]
     rows = [[task_name(tasks[t]), *(_mean_and_std(each[t]) for each in percents)] for t in shown]
+    spread = _describe_std((cell for row in rows for cell in row[1:]), "repeats")
+    caption = f"{capitalised(comparison.in_words())} in percent by task{spread}.{choice}"
     if len(tasks) > 1:
         rows.append(["average of all tasks", *(f"{each.mean():.1f}" for each in percents)])
     return [(caption, ["task", *map(comparison.label, pools)], rows)]

@@ -9,8 +9,8 @@ from htl.app.metrics import CLASS_MEANS, RANKING_MEASURES, result_name
 from htl.app.origins import CODE, DATA
 from htl.app.report.comparison import Comparison
 from htl.app.report.data_sets import ByDataSet
+from htl.app.report.notes import describe_data_use, run_notes
 from htl.app.report.sections import by_run, by_task, by_trial
-from htl.app.report.unlabelled import describe_unlabelled
 from htl.app.results import csv_text, write_text
 from htl.app.runs import Run, is_number, is_under
 from htl.runtime.errors import InputError
@@ -42,7 +42,7 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
         sections += by_data_set.sections()
     sections += [by_trial(comparison, comparison.tuned_on)] if comparison.tuned_on else []
     sections += [by_run(comparison), *by_task(comparison)] if comparison.pools else []
-    use = describe_unlabelled(comparison.trials + comparison.distinct)
+    use = describe_data_use(comparison, comparison.trials + comparison.distinct)
     sections = [(f"{caption} {use}", header, cells) for caption, header, cells in sections]
     latex = "\n\n".join(latex_table(*section) for section in sections)
     write_text(folder / "summary.tex", f"{latex_needs(latex)}\n\n{latex}\n")
@@ -52,8 +52,7 @@ def write_tables(comparison: Comparison, folder: Path, figures: Sequence[str]) -
         blocks += [markdown_text(caption), markdown_table(header, cells)]
     blocks += [note for key, note in _ORIGIN_NOTES.items() if key in comparison.keys]
     blocks += _unpaired_note(comparison)
-    notes = dict.fromkeys(note for run in comparison.distinct for note in run.results["notes"])
-    blocks += map(markdown_text, notes)
+    blocks += map(markdown_text, run_notes(comparison))
     if failed := [[run.folder.name, run.results["error"]] for run in comparison.runs if not run.ok]:
         blocks += ["## Failed jobs", markdown_table(["job", "cause"], failed)]
     links = [f"![]({quote(name)}.png)" for name in figures]

@@ -19,13 +19,12 @@ from htl.app.components import base_config
 from htl.app.curves import Curves, curves_to_show, is_geometric
 from htl.app.folder import EVENTS
 from htl.app.markup import file_name, markdown_table, markdown_text
-from htl.app.metrics import CLASS_MEANS, RANKING_MEASURES
+from htl.app.metrics import CLASS_MEANS, RANKING_MEASURES, VALIDATION
 from htl.app.origins import told_apart
 from htl.app.runs import Run, flatten, is_number, is_under
 from htl.data.images import Photo, load_squares
 
 _METRICS = (
-    "validation_accuracy",
     "accuracy",
     "accuracy_std",
     "orig_accuracy",
@@ -33,8 +32,9 @@ _METRICS = (
     *CLASS_MEANS,
     "calibration_error",
     *RANKING_MEASURES,
+    VALIDATION,
 )
-"""The metric columns of the HParams tab."""
+"""The metric columns of the HParams tab. What a sweep is tuned on moves to the front."""
 _THUMBNAIL_SIZE = 64
 """The side of a thumbnail in pixels."""
 _CURVE_SUFFIX = ".htl"
@@ -74,7 +74,9 @@ def write_hparams(writer: SummaryWriter, run: Run) -> None:
     row["transductive"] = str(run.transductive).lower() if run.ok else ""
     row["unlabelled_instances"] = float(run.unlabelled_instances) if run.ok else math.nan
     row["error"] = results.get("error", "")
-    metrics = {f"result/{name}": run.value(name) if run.ok else None for name in _METRICS}
+    has_validation = run.settings.get("protocol.validation_classes")
+    first = run.tuned_measure or (VALIDATION if has_validation else "accuracy")
+    metrics = {f"result/{n}": run.value(n) if run.ok else None for n in (first, *_METRICS)}
     experiment, start, end = hparams(row, metrics)
     with _content(experiment) as content:
         # The tab opens on five columns, and prefers those that are marked as differing.

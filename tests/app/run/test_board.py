@@ -94,3 +94,11 @@ def test_a_sweep_gets_a_line_for_each_method(htl, values, suffix, steps):
         )
         line = curve(f"sweep/curves/{method}", f"accuracy_vs/method.target_weight{suffix}")
         assert line == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("classes", "first"), [("null", "accuracy"), ("2", "validation_accuracy")])
+def test_the_first_metric_is_the_accuracy_unless_the_run_tunes(htl, classes, first):
+    htl("method=orig", "protocol.repeats=2", f"protocol.validation_classes={classes}")
+    content = events().PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG]
+    columns = metadata.parse_experiment_plugin_data(content).metric_infos
+    assert columns[0].name.tag == f"result/{first}"
