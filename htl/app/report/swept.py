@@ -110,13 +110,17 @@ class SweptFigures:
     def _draw(self, panels: Mapping[str, Mapping[str, Line]], ylabel: str) -> Figure:
         swept = [{x for line in lines.values() for x in line} for lines in panels.values()]
         figure = swept_panels(self._key, ylabel, swept)
-        handles = {}
+        handles: dict[str, Any] = {}
         for axes, (title, lines) in zip(figure.axes, panels.items(), strict=True):
             axes.set_title(title if self._comparison.labels.has_data_sets else "")
             handles |= self._draw_panel(axes, {name: line for name, line in lines.items() if line})
         across = min(len(panels), 3) * (1 if max(map(len, handles)) > 30 else 2)
         figure.legend(
-            handles.values(), handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=across
+            [*handles.values()],
+            [*handles],
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            ncols=across,
         )
         return figure
 
