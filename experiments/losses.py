@@ -60,7 +60,7 @@ def table(root: str) -> None:
 
 
 def memory() -> None:
-    """One iteration of a loss that visits every zero, on an F of the size of Zhu et al.'s."""
+    """One iteration of the logistic loss, on an F of the size of Zhu et al.'s."""
     documents, tags, each = 279_500, 2_795, 65
     columns = torch.randint(tags // each, (documents, each)).add_(
         torch.arange(each) * (tags // each)

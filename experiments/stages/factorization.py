@@ -15,7 +15,7 @@ from htl.runtime.monitor import Monitor
 from stages.search import fewest, iterating, remembered
 from stages.timing import Case, Settings, Side
 
-CMFREC_CAP = 100
+CMFREC_CAP = 30
 _SLACK = 1e-4
 """cmfrec has reached our objective once it is within this share of it."""
 

@@ -139,6 +139,7 @@ class WARP(SampledLoss):
 
     def of_leads(self, leads: Tensor, weights: Tensor, width: int) -> Tensor:
         hinges = F.relu(1 - leads) * weights
-        first = (hinges > 0).byte().argmax(1, keepdim=True)
-        ranks = (width - 1) // (first + 1)
-        return ((1 + ranks).to(leads.dtype).log() * hinges.gather(1, first))[:, 0]
+        draws = torch.arange(1, 1 + leads.shape[1], device=leads.device, dtype=leads.dtype)
+        earliness = hinges.detach().sign() / draws
+        is_first = (earliness - earliness.amax(1, keepdim=True)).sign() + 1
+        return (hinges * (is_first * ((width - 1) // draws).log1p())).sum(1)

@@ -67,8 +67,8 @@ class _Progress(Callback):
     def on_train_batch_start(self, trainer: Trainer, module: Any, *arguments: Any) -> None:
         if module.is_quadratic or len(module.history) > 1:
             return
-        # All that has run is one evaluation, and an iteration costs about fifteen.
-        seconds = 15 * (time.perf_counter() - self.start)
+        # All that has run is one evaluation, and an iteration costs about eight.
+        seconds = 8 * (time.perf_counter() - self.start)
         if (most := seconds * (trainer.max_epochs or 1)) > _LONG_FIT:
             for_tasks = cuts = ""
             if (tasks := module.model.tasks) > 1:
