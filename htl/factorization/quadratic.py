@@ -25,8 +25,7 @@ class Quadratic(Term):
     hessian: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        x64 = x.double()
-        return self.constant - 2 * inner(self.linear, x) + inner(self.hessian, x64.mT @ x64)
+        return self.constant - 2 * inner(self.linear, x) + inner(self.hessian, cross_moment(x, x))
 
     separates = True
 

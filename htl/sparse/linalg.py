@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from htl.runtime.devices import block_budget, uniform
+from htl.runtime.devices import block_budget, spans, uniform
 from htl.sparse.operations import Matrix
 
 
 def cross_moment(left: Tensor, right: Tensor) -> Tensor:
     """``left.mT @ right`` in float64, for small matrices that later enter a difference."""
-    left64 = left.double()
-    return left64.mT @ (left64 if right is left else right.double())
+
+    def of_rows(span: slice) -> Tensor:
+        left64 = left[..., span, :].double()
+        return left64.mT @ (left64 if right is left else right[..., span, :].double())
+
+    # Tall, narrow factors go in blocks, whose float64 copies stay in a CPU's cache.
+    width = left.shape[-1] + right.shape[-1]
+    rows = max(block_budget(left.device) // (4 * max(1, width)), 8 * width)
+    return reduce(torch.add, map(of_rows, spans(max(1, left.shape[-2]), 1, rows)))
 
 
 def scatter_matrix(rows: Tensor) -> tuple[Tensor, Tensor]:
