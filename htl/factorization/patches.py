@@ -106,7 +106,9 @@ class StoredEntries(Patch):
         return [own.sub(each, alpha=zeros) for own, each in zip(found, counted, strict=True)]
 
     def add_product(self, total: Tensor, values: Tensor, other: Tensor) -> None:
-        total[:, self.span].add_(self._stack.with_values(values.flatten()) @ other[:, self.other_span])
+        total[:, self.span].add_(
+            self._stack.with_values(values.flatten()) @ other[:, self.other_span]
+        )
 
 
 @dataclass

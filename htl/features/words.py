@@ -108,11 +108,12 @@ class Analyzer:
         stems = pa.array(self._stems(pieces.filter(~is_run).to_pylist()), pieces.type)
         found = pa.concat_arrays([stems, grams]).dictionary_encode()
         owners = np.concatenate([np.flatnonzero(~is_run), np.flatnonzero(is_run)[runs]])
-        order, distinct = np.argsort(owners, kind="stable"), found.dictionary.to_pylist()
+        order, distinct = np.argsort(owners, kind="stable"), found.dictionary
         offsets = _int64(np.searchsorted(owners[order], np.arange(len(pieces) + 1)))
-        columns, words = _int64(found.indices.take(order)), sorted(set(distinct) - {""})
+        columns = _int64(found.indices.take(order))
+        words = distinct.filter(pc.not_equal(distinct, "")).sort()  # in Python's order too
         matrix = Sparse(offsets, columns, columns, (len(pieces), len(distinct)))
-        return words, matrix.with_columns(_word_indices(distinct, words), len(words))
+        return words.to_pylist(), matrix.with_columns(_word_indices(distinct, words), len(words))
 
     def _pieces(self, tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
         """The normalised pieces of all the tokens, and the offset of each token's first one."""
@@ -177,5 +178,5 @@ def _int64(values: object) -> Tensor:
 
 def _word_indices(words: Sequence[str], vocabulary: Sequence[str]) -> Tensor:
     """Each word's index in the vocabulary, or -1 if it is not there."""
-    indices = {word: index for index, word in enumerate(vocabulary)}
-    return _int64([indices.get(word, -1) for word in words])
+    found, known = (pa.array(each, pa.large_string()) for each in (words, vocabulary))
+    return _int64(pc.index_in(found, known).fill_null(-1))

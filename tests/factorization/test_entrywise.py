@@ -256,3 +256,16 @@ def test_a_step_on_a_sample_spreads_exponential_predictions_only_so_far(tiny_sam
 
     assert spread(exact=True) > 0.3
     assert spread() == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("shape", [(40, 9), (9, 40)])
+def test_blocks_of_a_tall_or_wide_matrix_give_the_whole_ones_fit(monkeypatch, shape):
+    def fitted():
+        matrix = counts(*shape, density=0.3).to_sparse_coo()
+        module = make_cmf([Relation("F", "W", "V", matrix, loss=Weighted())], rank=3)
+        train(module, max_iterations=3)
+        return module.model.entries("W") @ module.model.entries("V").mT
+
+    whole = fitted()
+    monkeypatch.setattr("htl.factorization.operators.block_budget", lambda _: 80)
+    torch.testing.assert_close(fitted(), whole)

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from htl import InputError
 from htl.factorization import Huber, Logistic, Poisson, Relation, Weighted, entrywise
 from htl.factorization.entrywise import EntrywiseLoss
+from htl.factorization.softplus import softplus
 from htl.testing import check_loss
 
 from helpers import LOSSES, counts
@@ -114,3 +115,10 @@ def test_minibatches_are_unbiased(of_rows):
 def test_a_loss_that_does_not_fit_is_refused(loss, matrix, cause):
     with pytest.raises(InputError, match=f"does not fit the relation G: .*{cause}"):
         Relation("G", "U", "V", matrix, loss=loss)
+
+
+def test_softplus_and_its_two_derivatives_are_torchs():
+    x = torch.tensor([-200, -20, -1, 0, 1e-3, 3, 200], dtype=torch.float64, requires_grad=True)
+    assert_close(softplus(x), torch.nn.functional.softplus(x, threshold=300))
+    assert torch.autograd.gradcheck(softplus, x)
+    assert torch.autograd.gradgradcheck(softplus, x)

@@ -37,6 +37,19 @@ def test_kmeans_is_as_good_as_scikit_learns():
     assert distances.amin(1).square().sum() < 1.02 * KMeans(20, random_state=0).fit(points).inertia_
 
 
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_rounded_vectors_get_their_nearest_centre_exactly(monkeypatch, in_integers):
+    values = torch.rand(600, 128, generator=torch.Generator().manual_seed(0)) ** 3
+    values[0], values[-1] = 0, 1
+    monkeypatch.setattr(codebook, "has_byte_products", lambda _: in_integers)
+    indices, distances = nearest(values[:560], values[560:], rounded=True)
+    rounded = (255 * values).round().double()
+    expected = torch.cdist(rounded[:560], rounded[560:]).square()
+    assert (expected[range(560), indices] - expected.amin(1)).max() <= 2
+    torch.testing.assert_close(255**2 * distances.double(), expected.amin(1), atol=3, rtol=0)
+    assert (indices == nearest(values[:560], values[560:])[0]).float().mean() > 0.97
+
+
 def test_eight_iterations_are_as_good_as_twice_as_many_plain_ones(monkeypatch):
     points = torch.randn(20_000, 16, generator=torch.Generator().manual_seed(0))
 
@@ -55,7 +68,7 @@ def test_empty_clusters_start_again():
 
 def test_histograms_of_mixed_sizes_equal_each_image_alone(photos):
     codebook = SMALL.codebook(photos, CPU)
-    histograms = replace(SMALL, panorama_side=0).histograms(photos, codebook)
+    histograms = replace(SMALL, panorama_side=0, rounded=False).histograms(photos, codebook)
     for photo, histogram in zip(photos, histograms, strict=True):
         descriptors, usable = SMALL.descriptor(load_grey([photo.path], SMALL.longer_side)[0][None])
         words = torch.cdist(descriptors[usable].double(), codebook.double()).argmin(1)

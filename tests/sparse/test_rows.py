@@ -21,3 +21,12 @@ def test_rows_act_as_their_gathered_stack(make, convert, index, tasks):
     places, shares = counts(3, 6, 2).long() % 4, counts(3, 6, 2, seed=1).float()
     picked = stack[torch.arange(3)[:, None, None], places]
     assert_close(lazy.weighted_sums(places, shares), (shares[..., None] * picked).sum(2))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_products_in_blocks_of_tasks_equal_those_of_the_stack(monkeypatch, shared):
+    monkeypatch.setattr("htl.sparse.rows.block_budget", lambda _: 30)
+    rows = Rows(counts(6, 4), torch.tensor([[0, 5, -1], [2, 2, 1], [3, -1, -1]]))
+    weights, values = counts(1 if shared else 3, 4, 2, seed=1), counts(3, 3, 2, seed=2)
+    assert torch.equal(rows @ weights, rows.taken() @ weights)
+    assert torch.equal(rows.transposed_times(values), rows.taken().mT @ values)
