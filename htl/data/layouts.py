@@ -253,7 +253,8 @@ class DataSet(ABC, Generic[Instance]):
                 return tuple(sorted(set(labels)))
         if self.classes is None:
             where = f"{self._path('target')} does not exist" if self.root else "there is no target"
-            raise InputError(f"{where}; set data.target, or name the classes with data.classes")
+            fix = "set data.root or data.target, or name the classes with data.classes"
+            raise InputError(f"{where}; {fix}")
         refuse_lookalikes(self.classes, "data.classes")
         return tuple(sorted(self.classes))
 

@@ -74,7 +74,7 @@ class CMF(LightningModule):
     objective: Tensor
     """(tasks,), after the last iteration."""
     lowest: Tensor
-    """(tasks,), the lowest objective so far; or with sampled zeros, the last."""
+    """(tasks,), the lowest objective so far; or with sampled zeros or columns, the last."""
     waited: Tensor
     """(tasks,), the iterations since the objective last fell by enough; or under a random loss,
     all those in which it did not."""
@@ -162,8 +162,8 @@ class CMF(LightningModule):
 
     def _test_convergence(self) -> None:
         gained = self.lowest - self.objective > self.tolerance * self.objective.abs()
-        # Sampled zeros can raise the objective at first. Coming down from there is a gain.
-        is_sampled = any(relation.shortcuts.sampler for relation in self.model.relations)
+        # A step on a sample can raise the objective at first. Coming down from there is a gain.
+        is_sampled = any(r.shortcuts.sampler or r.sampling for r in self.model.relations)
         self.lowest = self.objective if is_sampled else self.lowest.minimum(self.objective)
         if self.model.is_random:
             self.waited += ~gained & self.active

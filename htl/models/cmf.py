@@ -43,7 +43,8 @@ class CMF(AuxiliaryDataEstimator):
         penalty: The weight of each factor's squared Frobenius norm.
         loss: A module that returns the loss of each entry, or of each row. By default `Squared`.
         row_bias, column_bias: Whether X and ``side`` have them; see `Relation`.
-        exact: Whether to sum the loss over every zero of a large sparse matrix, and not a sample.
+        exact: Whether `fit` sums the loss over every zero of a large sparse matrix, and not over
+            a sample. `transform` and `predict` always do.
         solver, start, tolerance, seed: As for `htl.factorization.make_cmf`.
         max_iterations: The limit on iterations.
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
@@ -144,7 +145,9 @@ class CMF(AuxiliaryDataEstimator):
             for each in (self.components_.T, self.column_bias_)
         )
         bias = b if self.column_bias else False
-        model, _ = self._fitted([self._relation(matrix, loss=self.loss_, column_bias=bias)], v)
+        # A sample would make each row's factor noisy, and depend on the other rows.
+        relation = self._relation(matrix, loss=self.loss_, column_bias=bias, exact=True)
+        model, _ = self._fitted([relation], v)
         return model.row_entries("X")[0].cpu()
 
     def transform(self, X: Any) -> NDArray[Any]:

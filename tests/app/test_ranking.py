@@ -276,7 +276,8 @@ def test_losses_are_compared_query_by_query(run, command):
     low, high = stats.ttest_1samp(pooled, 0).confidence_interval()
     assert f"{100 * low:+.1f} to {100 * high:+.1f}" in markdown
     assert "Intervals over queries" in Path("sweep/summary.tex").read_text("utf-8")
-    drawn = dict(figures._figures(Comparison(read_runs([Path("sweep")]))))
+    comparison = Comparison(read_runs([Path("sweep")]))
+    drawn = {name: figure for name, figure, _ in figures._figures(comparison)}
     assert len(drawn["objective"].axes) == 2
     for option, value, message in [
         ("--baseline", "loss=huber", "is not one of 'squared', 'mine'"),

@@ -85,7 +85,7 @@ def offline(monkeypatch):
         (f"{MATRICES} text.min_count=1", "text.min_count", "data=text"),
         (f"{MATRICES} +preset=paper", "+preset=paper", ""),
         ("method=orig text.stop_words=false", "text.stop_words", "or tlrisk"),
-        ("method=pca text.weighting=counts", "text.weighting", "method=tlrisk or tlrisk_plus"),
+        ("method=pca text.weighting=counts", "text.weighting", "or tlrisk or tlrisk_plus"),
         (f"{TEXT} data.corpus=more.csv", "data.corpus", "method=htlic or htlic_plus"),
         ("+data.corpora.notes=notes.csv", "data.corpora.notes", "method=htlic"),
         ("+experiment=htlic_table2 protocol.shots=1,8", "protocol.shots", "total_shots=null"),

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+import htl
 from htl.factorization import (
     Automatic,
     ConjugateGradient,
@@ -15,6 +16,7 @@ from htl.factorization import (
     Logistic,
     Poisson,
     Relation,
+    Softmax,
     Squared,
     Weighted,
     entrywise,
@@ -269,3 +271,10 @@ def test_blocks_of_a_tall_or_wide_matrix_give_the_whole_ones_fit(monkeypatch, sh
     whole = fitted()
     monkeypatch.setattr("htl.factorization.operators.block_budget", lambda _: 80)
     torch.testing.assert_close(fitted(), whole)
+
+
+def test_new_rows_are_fitted_on_every_zero_whatever_else_is_in_the_call():
+    matrix = (counts(600, 600, density=0.02) > 0).float().to_sparse_coo()
+    fitted = htl.CMF(rank=3, loss=Softmax(), penalty=8, max_iterations=3).fit(matrix)
+    rows = fitted.transform(matrix)
+    assert (fitted.set_params(exact=True).transform(matrix) == rows).all()

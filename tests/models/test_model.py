@@ -75,6 +75,7 @@ def test_photographs_from_files_folders_and_tables_without_the_training_data(
         *SMALL_OVERRIDES,
         "data=photos",
         "data.root=photos",
+        "features.rounded=false",
         "cache_dir=own",
         "output=m/model.pt",
     )
