@@ -26,7 +26,8 @@ def nearest(points: Tensor, centres: Tensor, rounded: bool = False) -> tuple[Ten
         The centres' indices (n,), and the squared distances to them (n,).
     """
     unit, centres = (_LEVELS, _in_bytes(centres)) if rounded else (1, centres)
-    bias = (centres.square().sum(1) / -2).round() if rounded else centres.square().sum(1) / -2
+    bias = centres.square().sum(1) / -2
+    bias = bias.round() if rounded else bias
     indices = points.new_empty(len(points), dtype=torch.int64)
     distances, in_integers = points.new_empty(len(points)), rounded and has_byte_products(points)
     weights, bias = (centres.T.char().contiguous(), bias.int()) if in_integers else (centres, bias)

@@ -129,7 +129,8 @@ class Logistic(Centroid):
         labelled.check_size(MOST_LABELLED)
         instances = labelled.rows.map(lambda rows: scale(rows, state)).taken()
         (tasks, episodes, pool), ways = labelled.labels.shape, labelled.ways
-        gram = inner_products(*[entrywise(instances, Tensor.double)] * 2)
+        doubles = entrywise(instances, Tensor.double)
+        gram = inner_products(doubles, doubles)
         labels = labelled.labels.flatten(0, 1)
         members, duals = pack(labels >= 0), gram.new_zeros(len(labels), pool, ways)
         biases, numbers = gram.new_empty(len(labels), ways), torch.arange(len(labels)).to(labels)
@@ -148,8 +149,7 @@ class Logistic(Centroid):
             solved = torch.linalg.solve_triangular(root.mT, weights, upper=True)
             duals.index_put_((episode, rows), solved, accumulate=True)
         by_task = duals.unflatten(0, (tasks, episodes)).transpose(1, 2).flatten(2)
-        weights = entrywise(instances, Tensor.double).mT @ by_task
-        parts = weights, biases.view(tasks, episodes, ways)
+        parts = doubles.mT @ by_task, biases.view(tasks, episodes, ways)
         return Logits(state, *(part.to(instances.dtype) for part in parts))
 
 
