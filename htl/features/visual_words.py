@@ -55,8 +55,8 @@ class VisualWords:
         seed: For the sample and for k-means. It is separate from the run's seed, so that a sweep
             over that extracts features only once.
         scaling: How the histograms are scaled for a classifier; see `Problem`.
-        rounded: Whether descriptors and words are compared in 8 bits. A descriptor of your own
-            needs False, unless its values are from 0 to 1.
+        rounded: Whether descriptors and words are compared in 8 bits. A descriptor of your own,
+            whose values need not be from 0 to 1, is never rounded.
 
     Example:
         >>> from pathlib import Path
@@ -96,6 +96,10 @@ class VisualWords:
         check_seed(self.seed)
         check_choice("scaling", self.scaling, get_args(Scaling))
         check_choice("rounded", self.rounded, (True, False))
+
+    @property
+    def _rounds(self) -> bool:
+        return self.rounded and type(self.descriptor) in (DenseSIFT, KeypointSIFT)
 
     def extract(
         self, groups: Sequence[PhotoList], fitted_on: PhotoList, cache: Cache, device: torch.device
@@ -150,12 +154,12 @@ class VisualWords:
         if len(sample) < self.words:
             cause = f"the images give {len(sample)} descriptors that are not flat"
             raise InputError(f"{cause}, too few for features.words={self.words}; lower that")
-        return kmeans(sample, self.words, self.iterations, self.seed, self.rounded)
+        return kmeans(sample, self.words, self.iterations, self.seed, self._rounds)
 
     def histograms(self, photos: PhotoList, codebook: Tensor) -> Tensor:
         """(images, words): how many of each image's descriptors are nearest to each visual word."""
         counts = codebook.new_empty(len(photos), len(codebook))
-        count = partial(count_words, codebook, rounded=self.rounded)
+        count = partial(count_words, codebook, rounded=self._rounds)
         self._fill(counts, photos, "Histograms", lambda _, *batch: count(*batch))
         return counts
 

@@ -76,6 +76,17 @@ def test_histograms_of_mixed_sizes_equal_each_image_alone(photos):
     assert [bool(row.any()) for row in histograms] == [True] * 5 + [False]
 
 
+def test_a_descriptor_of_your_own_is_not_clipped_to_eight_bits(photos):
+    class Signed(type(SMALL.descriptor)):
+        def __call__(self, *arguments):
+            descriptors, valid = super().__call__(*arguments)
+            return -descriptors, valid
+
+    own, plain = replace(SMALL, descriptor=Signed()), replace(SMALL, rounded=False)
+    found, expected = (each.histograms(photos, each.codebook(photos, CPU)) for each in (own, plain))
+    assert torch.equal(found, expected)
+
+
 def test_the_cache_follows_content_and_settings(photos, tmp_path, monkeypatch):
     calls, real = [], VisualWords.histograms
     monkeypatch.setattr(VisualWords, "histograms", lambda *a: calls.append(1) or real(*a))
